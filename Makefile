@@ -1,0 +1,25 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+LAYERS := sqe device_model driver dispatch fuzz
+
+.PHONY: test lint typing-links
+
+$(VENV)/installed: pyproject.toml
+	test -d $(VENV) || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[dev]"
+	touch $@
+
+test: $(VENV)/installed
+	$(BIN)/pytest
+
+lint: $(VENV)/installed typing-links
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# mypy cannot follow setuptools' package-dir, so it reads the five folders through links.
+typing-links:
+	mkdir -p build/typing/sqekit
+	touch build/typing/sqekit/__init__.py
+	for layer in $(LAYERS); do ln -sfn ../../../$$layer build/typing/sqekit/$$layer; done
