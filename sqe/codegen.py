@@ -1,0 +1,212 @@
+"""Turn a layout into straight-line Python around one `struct` call.
+
+A bit-field is encoded by looking its value up in a table of shifted values, which is also its range
+check, and decoded by looking its byte up in a table of tuples. Both beat shifts and masks in CPython.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from itertools import groupby
+from operator import index
+from typing import TYPE_CHECKING, Any
+
+from .fields import STRUCT_CODES, Cell, Field, Joined, cells_of, take
+
+if TYPE_CHECKING:
+    from .layout import Layout
+
+# What the generated encoders raise for a bad value. They then call a slow function that names it.
+REFUSALS = (struct.error, LookupError, TypeError, OverflowError)
+
+
+class Source:
+    """The namespace of some generated functions."""
+
+    def __init__(self, title: str) -> None:
+        self.title = title
+        self.scope: dict[str, Any] = {
+            "__name__": __package__,
+            "_refusals": REFUSALS,
+            "_index": index,
+            "_take": take,
+            "_from_bytes": int.from_bytes,
+        }
+
+    def constant(self, value: object) -> str:
+        name = f"_c{len(self.scope)}"
+        self.scope[name] = value
+        return name
+
+    def define(self, name: str, parameters: str, body: Sequence[str]) -> Callable[..., Any]:
+        text = "\n".join([f"def {name}({parameters}):", *indent(body)])
+        exec(compile(text, f"<sqekit {self.title}>", "exec"), self.scope)
+        function: Callable[..., Any] = self.scope[name]
+        return function
+
+
+def indent(lines: Sequence[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
+
+
+def read_expression(field: Field | Joined, raw: str = "raw") -> str:
+    """An expression for one field of the bytes named `raw`."""
+    if isinstance(field, Joined):
+        return f"({read_expression(field.low, raw)} | {read_expression(field.high, raw)} << {field.low.bits})"
+    first, last = field.bit_offset // 8, (field.end - 1) // 8
+    text = f"{raw}[{first}]" if first == last else f"_from_bytes({raw}[{first}:{last + 1}], 'little')"
+    if field.bit_offset % 8:
+        text += f" >> {field.bit_offset % 8}"
+    if field.end % 8:
+        text += f" & {field.mask}"
+    return f"({text})"
+
+
+@cache
+def _shifted(bits: int, shift: int) -> dict[int, int]:
+    return {value: value << shift for value in range(1 << bits)}
+
+
+def _shift_checked(value: Any, bits: int, shift: int) -> int:
+    number = index(value)
+    if number >> bits:
+        raise OverflowError
+    return number << shift
+
+
+def _cell_expression(source: Source, cell: Cell, variables: Mapping[str, str], fixed: int) -> str:
+    if len(cell.fields) == 1:
+        name = variables[cell.fields[0].name]
+        return name if cell.bits in STRUCT_CODES else f"_index({name}).to_bytes({cell.bits // 8}, 'little')"
+    terms = [str(fixed)] if fixed else []
+    for field in cell.fields:
+        if name := variables.get(field.name, ""):
+            shift = field.bit_offset - cell.bit_offset
+            if field.bits <= 10:
+                terms.append(f"{source.constant(_shifted(field.bits, shift))}[{name}]")
+            else:
+                terms.append(f"{source.constant(_shift_checked)}({name}, {field.bits}, {shift})")
+    return " + ".join(terms)
+
+
+def pack_expression(
+    source: Source,
+    fields: Sequence[Field],
+    variables: Mapping[str, str],
+    template: bytes,
+    presets: tuple[str, Mapping[Any, bytes]] | None = None,
+) -> str:
+    """An expression for `template` with each field of `variables` set from the local that it names.
+
+    `presets` gives a local and the template for each of its values: a cheap way to set one small field.
+    """
+    codes, arguments = "<", []
+    for varies, group in groupby(cells_of(fields), lambda c: any(f.name in variables for f in c.fields)):
+        cells = list(group)
+        if varies:
+            for cell in cells:
+                codes += STRUCT_CODES.get(cell.bits, f"{cell.bits // 8}s")
+                fixed = int.from_bytes(template[cell.span], "little")
+                arguments.append(_cell_expression(source, cell, variables, fixed))
+            continue
+        span = slice(cells[0].span.start, cells[-1].span.stop)
+        run = template[span]
+        table = {key: other[span] for key, other in presets[1].items()} if presets else {}
+        if presets and set(table.values()) != {run}:
+            codes += f"{len(run)}s"
+            arguments.append(f"{source.constant(table)}[{presets[0]}]")
+        elif any(run):
+            codes += f"{len(run)}s"
+            arguments.append(repr(run))
+        else:
+            codes += f"{len(run)}x"
+    return f"{source.constant(struct.Struct(codes).pack)}({', '.join(arguments)})"
+
+
+def whole_words(layout: Layout) -> list[Field]:
+    """The fields, with each pair of halves that forms one 64-bit word as a single field."""
+    fields = list(layout.fields)
+    for pair in layout.joined:
+        if pair.bits == 64 and pair.low.end == pair.high.bit_offset:
+            position = fields.index(pair.low)
+            fields[position : position + 2] = [Field(pair.name, pair.low.bit_offset, 64)]
+    return fields
+
+
+def encoder(layout: Layout) -> Callable[..., bytes]:
+    source = Source(f"{layout.name}.encode")
+    names = [field.name for field in layout.fields]
+    # Not keyword-only, since CPython fills in those defaults from a dict, which doubles the time.
+    parameters = [f"{name}=0" for name in names] + [f"{pair.name}=None" for pair in layout.joined]
+    body, variables = [], {name: name for name in names}
+    for name, low, high in layout.joined:
+        body += [
+            f"if {name} is None: _{high.name}, _{low.name} = {high.name}, {low.name}",
+            f"elif {low.name} or {high.name}: raise LookupError",
+            f"else: _{high.name}, _{low.name} = divmod(_index({name}), {1 << low.bits})",
+        ]
+        variables |= {half.name: f"_{half.name}" for half in (low, high)}
+    body.append(f"return {pack_expression(source, layout.fields, variables, bytes(layout.size))}")
+    given = ", ".join(f"{name}={name}" for name in names + [pair.name for pair in layout.joined])
+    slowly = f"return {source.constant(layout.encode_slowly)}(dict(_unknown, {given}))"
+    lines = ["if not _unknown:", *indent(["try:", *indent(body), "except _refusals: pass"]), slowly]
+    return source.define("encode", ", ".join([*parameters, "**_unknown"]), lines)
+
+
+def eager_fields(layout: Layout) -> list[Field]:
+    """The fields that decoding stores. A record reads the others from its bytes when asked."""
+    halves = {half.name for pair in layout.joined for half in (pair.low, pair.high)}
+    return [f for f in whole_words(layout) if not (f.reserved or f.bits > 64 or f.name in halves)]
+
+
+@cache
+def _split_bytes(parts: tuple[tuple[int, int], ...]) -> tuple[tuple[int, ...], ...]:
+    return tuple(zip(*([byte >> shift & mask for byte in range(256)] for shift, mask in parts), strict=True))
+
+
+def decode_statements(source: Source, layout: Layout) -> list[str]:
+    """Statements that return the record for the local `raw`, which holds bytes of the right length."""
+    whole, by_byte, straddling = {}, dict[int, list[Field]](), []
+    for field in eager_fields(layout):
+        if field.bit_offset % 8 == 0 and field.bits in STRUCT_CODES:
+            whole[field.bit_offset // 8] = field
+        elif field.bit_offset // 8 == (field.end - 1) // 8:
+            by_byte.setdefault(field.bit_offset // 8, []).append(field)
+        else:
+            straddling.append(field)
+
+    codes, targets, position = "<", [], 0
+    for start, field in whole.items():
+        if field.bits > 8:
+            codes += f"{start - position}x{STRUCT_CODES[field.bits]}"
+            targets.append(f"r.{field.name}")
+            position = field.end // 8
+    unpack = source.constant(struct.Struct(f"{codes}{layout.size - position}x").unpack)
+
+    record_type = layout.record_type
+    lines = [f"r = {source.constant(record_type.__base__)}()", f"{', '.join(targets)}, = {unpack}(raw)"]
+    lines += [f"r.{field.name} = raw[{start}]" for start, field in whole.items() if field.bits == 8]
+    for start, fields in by_byte.items():
+        table = _split_bytes(tuple((field.bit_offset % 8, field.mask) for field in fields))
+        lines.append(f"{', '.join(f'r.{f.name}' for f in fields)}, = {source.constant(table)}[raw[{start}]]")
+    for field in straddling:
+        terms = []
+        for start in range(field.bit_offset // 8, (field.end + 7) // 8):
+            share = tuple(byte << start * 8 >> field.bit_offset & field.mask for byte in range(256))
+            terms.append(f"{source.constant(share)}[raw[{start}]]")
+        lines.append(f"r.{field.name} = {' + '.join(terms)}")
+    return [*lines, "r._raw = raw", f"r.__class__ = {source.constant(record_type)}", "return r"]
+
+
+def take_statement(size: int, what: str) -> str:
+    """A statement that leaves one record's bytes in `raw`, given the locals `raw` and `offset`."""
+    unusual = f"type(raw) is not bytes or offset is not None or len(raw) != {size}"
+    return f"if {unusual}: raw = _take(raw, offset, {size}, {what!r})"
+
+
+def decoder(layout: Layout) -> Callable[..., Any]:
+    source = Source(f"{layout.name}.decode")
+    body = [take_statement(layout.size, layout.name), *decode_statements(source, layout)]
+    return source.define("decode", "raw, /, offset=None", body)
