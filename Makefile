@@ -5,7 +5,8 @@ LAYERS := sqe device_model driver dispatch fuzz
 
 .PHONY: test lint typing-links
 
-$(VENV)/installed: pyproject.toml
+# The C core compiles against declarations that sqe/ generates.
+$(VENV)/installed: pyproject.toml setup.py $(wildcard device_model/core/*.* sqe/*.py)
 	test -d $(VENV) || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[dev]"
 	touch $@

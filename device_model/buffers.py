@@ -1,0 +1,116 @@
+"""Buffers. Each is an int, its first address, so `buffer + n` is an address too."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ._core import ffi
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike, NDArray
+
+    from .memory import Memory
+
+Shape = int | tuple[int, ...]
+_Span = TypeVar("_Span", bound="Span")
+
+
+def as_bytes(data: Any) -> bytes | memoryview:
+    """The bytes of a buffer or of any numpy array, also one of a type that Python's buffers lack."""
+    if type(data) is bytes:
+        return data
+    if hasattr(data, "dtype") and hasattr(data, "ravel"):
+        if data.dtype.hasobject:
+            raise TypeError("an array of Python objects has no bytes to write")
+        return memoryview(data.ravel().view("u1"))
+    try:
+        view = memoryview(data)
+    except TypeError:
+        hint = "; for a number, pass value.to_bytes(4, 'little')" if isinstance(data, int) else ""
+        raise TypeError(f"data must be bytes or an array, not {type(data).__name__}{hint}") from None
+    return view.cast("B") if view.c_contiguous and view.nbytes else view.tobytes()
+
+
+class Span(int):
+    """Named bytes, standing for the address of the first."""
+
+    name: str
+    size: int
+
+    @classmethod
+    def at(cls: type[_Span], address: int, size: int, name: str, **more: Any) -> _Span:
+        span = cls(address)
+        span.__dict__.update(size=size, name=name, **more)
+        return span
+
+    @property
+    def address(self) -> int:
+        return int(self)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}: {self.size} bytes at {int(self):#x}>"
+
+    def _start_of(self, offset: int, count: int) -> int:
+        if offset < 0 or count < 0 or offset + count > self.size:
+            raise ValueError(
+                f"{count} bytes at offset {offset} do not fit in {self.name!r}, which has {self.size}"
+            )
+        return self + offset
+
+    def _typed(self, dtype: DTypeLike, shape: Shape | None, offset: int) -> tuple[Any, tuple[int, ...], int]:
+        """The type, shape and size in bytes of an array here. Without a shape it runs to the end."""
+        import numpy as np  # a driver test that uses only bytes never loads it
+
+        element = np.dtype(dtype)
+        if element.hasobject or not element.itemsize:
+            raise TypeError(f"device memory cannot hold elements of type {element}")
+        if shape is None:
+            shape = (self.size - offset) // element.itemsize
+        shape = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
+        return element, shape, math.prod(shape) * element.itemsize
+
+
+class Buffer(Span):
+    """An allocation in one device's global memory. The host's accesses wait for that device's launches."""
+
+    pe: int
+    _memory: Memory
+
+    def write(self, data: Any, offset: int = 0) -> None:
+        data = as_bytes(data)
+        self._memory.write(self._start_of(offset, len(data)), data)
+
+    def read(self, n: int | None = None, offset: int = 0) -> bytes:
+        n = self.size - offset if n is None else n
+        return bytes(self._memory.read(self._start_of(offset, n), n))
+
+    def array(self, dtype: DTypeLike, shape: Shape | None = None, offset: int = 0) -> NDArray[Any]:
+        """A copy of the bytes, as a numpy array."""
+        import numpy as np
+
+        element, shape, size = self._typed(dtype, shape, offset)
+        return np.ndarray(shape, element, self._memory.read(self._start_of(offset, size), size)).copy()
+
+
+class LocalBuffer(Span):
+    """A core's own buffer, UB."""
+
+    _arena: object
+    _bytes: Any = None
+
+    def detach(self) -> None:
+        self._arena = self._bytes = None
+
+    def view(self, dtype: DTypeLike, shape: Shape | None = None, offset: int = 0) -> NDArray[Any]:
+        """A typed view, to slice freely and to pass to `core.vector`. Used elsewhere, it goes unchecked."""
+        import numpy as np
+
+        element, shape, size = self._typed(dtype, shape, offset)
+        self._start_of(offset, size)
+        if self._arena is None:
+            raise RuntimeError("this machine is closed")
+        if self._bytes is None:
+            arena = self._arena  # the view keeps the mapping alive
+            self._bytes = ffi.buffer(ffi.gc(ffi.cast("char *", int(self)), lambda _: arena), self.size)
+        return np.ndarray(shape, element, self._bytes, offset)

@@ -1,0 +1,76 @@
+/* Operations, lists of them, and the spans of bytes that they touch. */
+
+static Op *op_new(Machine *m, int kind, int actor, int64_t site, const View *view, int lane)
+{
+    Op *op = pool_take(m, sizeof *op);
+    *op = (Op){.info = {.kind = kind, .actor = actor, .lane = lane, .site = site, .serial = ++m->serial},
+               .references = 1};
+    view_copy(&op->view, view);
+    op->issued = (Epoch){view->base, view->local[0]};
+    op->done = (Epoch){view->base + lane, view->local[lane]};
+    return op;
+}
+
+static inline Op *op_hold(Op *op)
+{
+    if (op)
+        op->references++;
+    return op;
+}
+
+static void op_free(Machine *m, Op *op)
+{
+    clock_release(m, op->view.clock);
+    op_release(m, op->early_reader);
+    VECTOR_FREE(m, op->remaining);
+    VECTOR_FREE(m, op->operands);
+    pool_give(m, op, sizeof *op);
+}
+
+static inline void op_release(Machine *m, Op *op)
+{
+    if (op && !--op->references)
+        op_free(m, op);
+}
+
+static void op_assign(Machine *m, Op **slot, Op *op)
+{
+    op_hold(op);
+    op_release(m, *slot);
+    *slot = op;
+}
+
+static void list_append(OpList *list, Op *op)
+{
+    op->next = NULL;
+    *(list->head ? &list->tail->next : &list->head) = op;
+    list->tail = op;
+}
+
+static Op *list_take(OpList *list)
+{
+    Op *op = list->head;
+    if (op)
+        list->head = op->next;
+    return op;
+}
+
+static inline Span span_of(uint64_t address, uint64_t length)
+{
+    return (Span){address, length, length, 1};
+}
+
+static inline Range span_hull(Span span)
+{
+    return (Range){span.address, span.address + (span.rows - 1) * span.stride + span.length};
+}
+
+static inline bool ranges_meet(Range a, Range b)
+{
+    return a.low < b.high && b.low < a.high;
+}
+
+static bool all_bytes_are(const uint8_t *bytes, uint64_t length, uint8_t value)
+{
+    return !length || (bytes[0] == value && !memcmp(bytes, bytes + 1, length - 1));
+}

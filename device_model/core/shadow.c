@@ -1,0 +1,217 @@
+/* Access history, exact to the byte. Each 512-byte block points to a shared, unchanging list of cells.
+   An access works out what one block becomes and reuses that for every block that was alike. */
+
+static Cell untouched; /* stands for NULL, and is never counted or freed */
+
+static inline Cell *cell_hold(Cell *cell)
+{
+    if (cell != &untouched)
+        cell->references++;
+    return cell;
+}
+
+static Cell *past_release(Machine *m, Past *past)
+{
+    if (!past || --past->references)
+        return &untouched;
+    Cell *cell = past->cell;
+    pool_give(m, past, sizeof *past + past->length);
+    return cell;
+}
+
+/* A loop, since a head register's past is as long as its ring. */
+static void cell_release(Machine *m, Cell *cell)
+{
+    while (cell != &untouched && !--cell->references) {
+        Past *past = cell->past;
+        op_release(m, cell->write);
+        for (uint32_t index = 0; index < cell->marks; index++)
+            op_release(m, cell->mark[index].op);
+        pool_give(m, cell, sizeof *cell + cell->marks * sizeof(Mark));
+        cell = past_release(m, past);
+    }
+}
+
+/* Keeps between `keep` and twice as many earlier values, so that trimming is rare. */
+static Past *past_new(Machine *m, Cell *cell, const uint8_t *bytes, uint32_t offset, uint32_t length, uint32_t keep)
+{
+    Past *past = pool_take(m, sizeof *past + length);
+    *past = (Past){0, cell->past ? cell->past->depth + 1 : 1, cell_hold(cell), offset, length};
+    memcpy(past->bytes, bytes, length);
+    if (past->depth >= 2 * keep) {
+        Past *last = past;
+        for (uint32_t depth = 1; depth < keep && last->cell->past; depth++)
+            last = last->cell->past;
+        Past *cut = last->cell->past;
+        if (cut) {
+            last->cell->past = NULL;
+            cell_release(m, past_release(m, cut));
+        }
+        past->depth = keep;
+    }
+    return past;
+}
+
+/* A new cell is drafted in the machine: begin, push the marks that it keeps, commit. */
+static void draft_begin(Machine *m, const Cell *cell)
+{
+    m->draft.undefined = cell->undefined;
+    m->draft.polled = cell->polled;
+    m->draft.write = cell->write;
+    m->draft.past = cell->past;
+    m->draft_marks.count = 0;
+}
+
+static void draft_mark(Machine *m, Mark mark)
+{
+    PUSH(m, m->draft_marks, mark);
+}
+
+static void draft_copy(Machine *m, const Cell *cell)
+{
+    draft_begin(m, cell);
+    for (uint32_t index = 0; index < cell->marks; index++)
+        draft_mark(m, cell->mark[index]);
+}
+
+static Cell *draft_commit(Machine *m)
+{
+    uint32_t marks = m->draft_marks.count;
+    Cell *cell = pool_take(m, sizeof *cell + marks * sizeof(Mark));
+    *cell = (Cell){0, marks, m->draft.undefined, m->draft.polled, op_hold(m->draft.write), m->draft.past};
+    if (cell->past)
+        cell->past->references++;
+    for (uint32_t index = 0; index < marks; index++) {
+        cell->mark[index] = m->draft_marks.item[index];
+        op_hold(cell->mark[index].op);
+    }
+    return cell;
+}
+
+static inline Block *block_hold(Block *block)
+{
+    if (block)
+        block->references++;
+    return block;
+}
+
+static void block_release(Machine *m, Block *block)
+{
+    if (!block || --block->references)
+        return;
+    for (uint32_t index = 0; index < block->segments; index++)
+        cell_release(m, block->segment[index].cell);
+    pool_give(m, block, sizeof *block + block->segments * sizeof(Segment));
+}
+
+/* The block after `rule` has been applied to bytes low..high. The caller owns the result. */
+static Block *block_rewrite(Access *a, CellRule *rule, Block *block, uint64_t base, uint32_t low, uint32_t high)
+{
+    static const Segment blank = {&untouched, BLOCK_BYTES};
+    const Segment *segment = block ? block->segment : &blank;
+    Segment result[BLOCK_BYTES];
+    uint32_t count = 0;
+    bool changed = false;
+    for (uint32_t start = 0; start < BLOCK_BYTES; start = segment++->end) {
+        uint32_t from = MAX(start, low), to = MIN(segment->end, high);
+        Cell *cell = from < to ? rule(a, segment->cell, base + from, to - from) : segment->cell;
+        if (cell == segment->cell) {
+            result[count++] = *segment;
+            continue;
+        }
+        changed = true;
+        if (start < from)
+            result[count++] = (Segment){segment->cell, from};
+        Cell *left = count ? result[count - 1].cell : NULL;
+        /* Without this, a block once written in pieces would stay in pieces for ever. */
+        if (left && !left->marks && !cell->marks && !left->past && !cell->past && left->write == cell->write &&
+            left->undefined == cell->undefined && left->polled == cell->polled) {
+            cell_release(a->m, cell_hold(cell));
+            result[count - 1].end = to;
+        } else {
+            result[count++] = (Segment){cell, to};
+        }
+        if (to < segment->end)
+            result[count++] = *segment;
+    }
+    if (!changed)
+        return block_hold(block);
+    Block *fresh = pool_take(a->m, sizeof *fresh + count * sizeof(Segment));
+    *fresh = (Block){1, count};
+    for (uint32_t index = 0; index < count; index++)
+        fresh->segment[index] = (Segment){cell_hold(result[index].cell), result[index].end};
+    return fresh;
+}
+
+static void consult(Access *a, uint64_t address, uint32_t length)
+{
+    uint64_t offset = address % BLOCK_BYTES;
+    a->consulted = (Range){MIN(a->consulted.low, offset), MAX(a->consulted.high, offset + length)};
+}
+
+/* One worked-out change, and how many blocks have taken it so far. */
+typedef struct { Block *before, *after; uint64_t base; uint32_t low, high, uses; } Change;
+
+static void change_settle(Machine *m, Change *change)
+{
+    if (change->after)
+        change->after->references += change->uses - 1;
+    if (change->before && change->uses) {
+        change->before->references -= change->uses - 1;
+        block_release(m, change->before);
+    }
+}
+
+static inline bool change_fits(const Access *a, const Change *change, uint64_t base, uint32_t low, uint32_t high)
+{
+    Range bytes = a->consulted;
+    return change->low == low && change->high == high && !a->unrepeatable &&
+           (bytes.low >= bytes.high ||
+            !memcmp(AT(change->base + bytes.low), AT(base + bytes.low), bytes.high - bytes.low));
+}
+
+static void shadow_visit(Access *a, Span span)
+{
+    Region *region = a->region;
+    Range hull = span_hull(span);
+    region->touched = (Range){MIN(region->touched.low, hull.low), MAX(region->touched.high, hull.high)};
+    if (!span.stride)
+        span.rows = 1;
+    else if (span.stride == span.length && (!a->incoming.address || a->incoming.stride == span.length))
+        span = span_of(span.address, span.length * span.rows);
+    Change change = {0};
+    for (uint64_t row = 0; row < span.rows; row++) {
+        uint64_t address = span.address + row * span.stride, end = address + span.length;
+        a->incoming_shift = a->incoming.address + row * a->incoming.stride - address;
+        Block **slot = &region->shadow[(address - region->info.base) / BLOCK_BYTES];
+        for (uint64_t base = ALIGN_DOWN(address, BLOCK_BYTES); address < end; address = base += BLOCK_BYTES) {
+            uint32_t low = address - base, high = MIN(end - base, BLOCK_BYTES);
+            if (*slot != change.before || !change_fits(a, &change, base, low, high)) {
+                change_settle(a->m, &change);
+                a->consulted = (Range){BLOCK_BYTES, 0};
+                a->unrepeatable = false;
+                Block *after = a->block_rule ? a->block_rule(a, *slot, base, low, high)
+                                             : block_rewrite(a, a->cell_rule, *slot, base, low, high);
+                change = (Change){*slot, after, base, low, high, 0};
+            }
+            change.uses++;
+            *slot++ = change.after;
+        }
+    }
+    change_settle(a->m, &change);
+}
+
+/* The cell at an address; *end is where it stops. */
+static Cell *shadow_cell(Region *region, uint64_t address, uint64_t *end)
+{
+    Block *block = region->shadow[(address - region->info.base) / BLOCK_BYTES];
+    uint64_t base = ALIGN_DOWN(address, BLOCK_BYTES);
+    *end = base + BLOCK_BYTES;
+    if (!block)
+        return &untouched;
+    Segment *segment = block->segment;
+    while (base + segment->end <= address)
+        segment++;
+    *end = base + segment->end;
+    return segment->cell;
+}

@@ -1,0 +1,35 @@
+"""A record of what a machine does, for timelines, stories of a failure and partial-order reduction."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from ._core import ffi, lib
+
+if TYPE_CHECKING:
+    from .machine import Machine
+
+ISSUED: int = lib.JOURNAL_ISSUED
+"""An operation was issued: by a core in program order, by the host, or by a queue as it fetches or begins."""
+READ: int = lib.JOURNAL_READ
+"""Bytes of global memory (or a notify) were really read, from `address` over `extent` bytes."""
+WROTE: int = lib.JOURNAL_WROTE
+SAW: int = lib.JOURNAL_SAW
+"""A flag read, or a wait on a notify, saw the operation whose serial is `other`. It needs checks on."""
+
+
+class Journal:
+    """Entries are the C core's `JournalEntry` structs. A machine has one journal, so make one at most."""
+
+    def __init__(self, machine: Machine, kinds: int) -> None:
+        self._machine = machine
+        machine.port.journal_mask = kinds
+
+    def take(self) -> Any:
+        """The entries since the last call, as an array of their own."""
+        port = self._machine.port
+        entries = ffi.new("JournalEntry[]", port.journal_length)
+        if port.journal_length:
+            ffi.memmove(entries, port.journal, ffi.sizeof(entries))
+        port.journal_length = 0
+        return entries

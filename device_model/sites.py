@@ -1,0 +1,72 @@
+"""Call sites as small integers. One becomes a file and line only when a finding needs it."""
+
+from bisect import bisect_right
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from sys import _getframe
+from types import CodeType, FrameType
+
+
+@dataclass(frozen=True, order=True)
+class Location:
+    file: str
+    line: int
+    function: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+NOWHERE = Location("<unknown>", 0)
+
+_starts = [0, 1]
+_resolvers: list[Callable[[int], Location]] = [lambda offset: NOWHERE]
+_start_of_code: dict[int, int] = {}  # by id, which hashes faster than the code; 0 for library code
+_known_code: list[CodeType] = []  # keeps those ids in use
+_library_modules = [f"{__package__}."]
+
+
+def hide_frames(module_prefix: str) -> None:
+    """Report the callers of these modules in place of their own lines."""
+    _library_modules.append(module_prefix)
+
+
+def reserve_sites(count: int, resolve: Callable[[int], Location]) -> int:
+    """Reserves `count` consecutive sites and returns the first. `resolve` gets a site's offset from it."""
+    _resolvers.append(resolve)
+    _starts.append(_starts[-1] + count)
+    return _starts[-2]
+
+
+def locate(site: int) -> Location:
+    index = bisect_right(_starts, site) - 1
+    return _resolvers[index](site - _starts[index])
+
+
+def _line_of(code: CodeType, offset: int) -> Location:
+    line = next((line for start, end, line in code.co_lines() if start <= offset < end), None)
+    return Location(code.co_filename, line or code.co_firstlineno, code.co_name)
+
+
+def _register(frame: FrameType) -> int:
+    code = frame.f_code
+    hidden = str(frame.f_globals.get("__name__")).startswith(tuple(_library_modules))
+    _known_code.append(code)
+    start = _start_of_code[id(code)] = (
+        0 if hidden else reserve_sites(len(code.co_code), partial(_line_of, code))
+    )
+    return start
+
+
+def caller_site() -> int:
+    """Where user code called the function that calls this one."""
+    frame: FrameType | None = _getframe(2)
+    while frame:
+        start = _start_of_code.get(id(frame.f_code))
+        if start is None:
+            start = _register(frame)
+        if start:
+            return start + frame.f_lasti
+        frame = frame.f_back
+    return 0

@@ -1,0 +1,225 @@
+"""A vector core, as a kernel sees it."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from ._core import ffi, lib
+from .actors import EVENTS, PIPES, Actor
+from .buffers import LocalBuffer, as_bytes
+from .counters import Counters
+from .footprints import SPAN, Footprints
+from .sites import caller_site
+
+if TYPE_CHECKING:
+    from .machine import Machine
+
+_BARRIERS = {pipe: number for number, pipe in enumerate((*PIPES, "ALL"))}
+_EVENTS = {(name, id): number + id for name, number in EVENTS.items() for id in range(lib.EVENT_IDS)}
+_REFUSALS = {
+    lib.REFUSED_SHAPE: "a size, row count or stride is out of range: loads, stores and polls need at least one "
+    "byte, nothing may be negative, and a copy's destination rows must not overlap",
+    lib.REFUSED_DIRECTION: "a copy goes from global memory to this core's UB or the other way; "
+    "use vector() within UB, and stage through UB or use SDMA within global memory",
+    lib.REFUSED_NEEDS_GM: "flushes, polls, flag reads and atomic adds work on global memory, not on UB",
+    lib.REFUSED_ALIGNMENT: "an atomic add needs an address that is a multiple of its size",
+}
+_NEXT_BITS, _NEXT_MASK = 3, 7
+_NEXT_FAULT, _NEXT_REFUSED = lib.NEXT_FAULT, lib.NEXT_REFUSED
+_unpack = ffi.unpack
+
+
+def _no_event(event: str, id: int) -> ValueError:
+    if event not in EVENTS:
+        return ValueError(
+            f"unknown event {event!r}; name two different pipes of {', '.join(PIPES)}, as in 'MTE2_V'"
+        )
+    return ValueError(f"an event id is 0 to {lib.EVENT_IDS - 1}, not {id!r}")
+
+
+class Core:
+    """Each call takes effect, and then the scheduler may let anything else run."""
+
+    pe: int
+    """The device."""
+    index: int
+    """The block index in this launch."""
+    count: int
+    """How many cores this launch has on the device."""
+    ub: LocalBuffer
+    site: int
+    """While not 0, the call site of every operation. A library sets it once per call, to save time."""
+    scratchpad: dict[Any, Any]
+    """What libraries keep for this core until the launch ends."""
+
+    def __init__(self, machine: Machine, actor: Actor, handle: Any) -> None:
+        self.machine, self.actor, self.handle = machine, actor, handle
+        self.pe, self.index, self.count, self.site = actor.pe, actor.number, 0, 0
+        self.ub = LocalBuffer.at(
+            lib.core_ub(handle), machine.profile.ub_bytes, "UB", _arena=machine.memory.arena
+        )
+        self.scratchpad = {}
+        self.vector_work: deque[tuple[Callable[..., Any], Any, tuple[Any, ...], int]] = deque()
+        self._footprints = Footprints(self.ub)
+        self._port, self._runner = machine.port, machine.runner
+
+    def __repr__(self) -> str:
+        return f"<Core: {self.actor}>"
+
+    def detach(self) -> None:
+        """When the machine closes: a core that is kept must neither work nor keep the memory mapped."""
+        self.handle = ffi.NULL
+        self._footprints = Footprints(self.ub)
+        self.ub.detach()
+
+    def pause(self, event: int) -> None:
+        """Hands a nonzero result of the C core to the scheduler, and returns when this core's turn comes."""
+        if event & _NEXT_MASK != _NEXT_REFUSED:
+            self._runner.hub.switch(event)
+        elif event >> _NEXT_BITS == lib.REFUSED_NOT_RUNNING:
+            raise RuntimeError(
+                f"{self.actor} works only in its own kernel, and not in a vector or poll function"
+            )
+        else:
+            raise ValueError(_REFUSALS[event >> _NEXT_BITS])
+
+    @property
+    def counters(self) -> Counters:
+        return Counters.of(lib.core_counters(self.handle))
+
+    def load(self, addr: int, n: int) -> bytes:
+        """A scalar read; of global memory, through the data cache."""
+        event = lib.core_load(self.handle, self.site or caller_site(), addr, n)
+        if event & _NEXT_MASK >= _NEXT_FAULT:
+            self.pause(event)  # does not return
+        data: bytes = _unpack(self._port.bytes, n)
+        if event:
+            self.pause(event)
+        return data
+
+    def store(self, addr: int, data: Any) -> None:
+        """A scalar write; to global memory, into the data cache. Queue registers are not cached."""
+        if type(data) is not bytes:
+            data = bytes(as_bytes(data))
+        if event := lib.core_store(self.handle, self.site or caller_site(), addr, data, len(data)):
+            self.pause(event)
+
+    def atomic_add(self, addr: int, value: int, n: int = 4) -> None:
+        """Adds to an n-byte counter in global memory, past the cache. The sum wraps."""
+        if n not in (1, 2, 4, 8) or not -(1 << 8 * n - 1) <= value < 1 << 8 * n:
+            raise ValueError(f"cannot add {value} to a counter of {n} bytes; counters have 1, 2, 4 or 8")
+        if event := lib.core_atomic_add(
+            self.handle, self.site or caller_site(), addr, int(value) % (1 << 64), n
+        ):
+            self.pause(event)
+
+    def dcci(self, addr: int, n: int = 1) -> None:
+        """Cleans and invalidates the lines that hold these bytes."""
+        if event := lib.core_dcci(self.handle, self.site or caller_site(), addr, n):
+            self.pause(event)
+
+    def dcci_all(self) -> None:
+        if event := lib.core_dcci_all(self.handle, self.site or caller_site()):
+            self.pause(event)
+
+    def copy(
+        self,
+        dst: int,
+        src: int,
+        n: int,
+        *,
+        rows: int = 1,
+        dst_stride: int | None = None,
+        src_stride: int | None = None,
+        flags: bool = False,
+    ) -> None:
+        """Copies `rows` pieces of n bytes: global memory to UB on MTE2, UB to global memory on MTE3.
+
+        Strides run from start to start and default to n. `flags=True` declares a read of flags.
+        """
+        dst_stride = n if dst_stride is None else dst_stride
+        src_stride = n if src_stride is None else src_stride
+        site = self.site or caller_site()
+        if event := lib.core_copy(self.handle, site, dst, src, n, rows, dst_stride, src_stride, flags):
+            self.pause(event)
+
+    def vector(self, fn: Callable[..., Any], out: Any, *ins: Any) -> None:
+        """Queues `out[...] = fn(*ins)` on pipe V. Operands are views of UB; inputs may also be scalars."""
+        known = self._footprints
+        spans = known.get(id(out)) or known.measure(out, is_output=True)
+        outputs = len(spans) // SPAN.size
+        for operand in ins:
+            spans += known.get(id(operand)) or known.measure(operand)
+        site = self.site or caller_site()
+        event = lib.core_vector(self.handle, site, spans, outputs, len(spans) // SPAN.size)
+        if event & _NEXT_MASK != _NEXT_REFUSED:
+            self.vector_work.append((fn, out, ins, site))
+        if event:
+            self.pause(event)
+
+    def set_flag(self, event: str, id: int = 0) -> None:
+        """For "X_Y": fires when pipe X has finished its earlier work."""
+        if (number := _EVENTS.get((event, id))) is None:
+            raise _no_event(event, id)
+        if result := lib.core_set_flag(self.handle, self.site or caller_site(), number):
+            self.pause(result)
+
+    def wait_flag(self, event: str, id: int = 0) -> None:
+        """For "X_Y": holds up pipe Y until the event fires. Only a wait on S blocks the kernel's code."""
+        if (number := _EVENTS.get((event, id))) is None:
+            raise _no_event(event, id)
+        if result := lib.core_wait_flag(self.handle, self.site or caller_site(), number):
+            self.pause(result)
+
+    def sync(self, event: str, id: int = 0) -> None:
+        """A set and its wait."""
+        if (number := _EVENTS.get((event, id))) is None:
+            raise _no_event(event, id)
+        if result := lib.core_sync(self.handle, self.site or caller_site(), number):
+            self.pause(result)
+
+    def pipe_barrier(self, pipe: str = "ALL") -> None:
+        """Orders one pipe's later work after its earlier work. "ALL" drains every pipe and blocks."""
+        if (number := _BARRIERS.get(pipe)) is None:
+            raise ValueError(f"unknown pipe {pipe!r}; choose from {', '.join(_BARRIERS)}")
+        if event := lib.core_pipe_barrier(self.handle, self.site or caller_site(), number):
+            self.pause(event)
+
+    def fence(self) -> None:
+        """DSB: blocks until earlier flushes, and copies that a barrier follows, have landed."""
+        if event := lib.core_fence(self.handle, self.site or caller_site()):
+            self.pause(event)
+
+    def sync_all(self) -> None:
+        """Drains the pipes and meets the launch's other cores on this device. It flushes nothing."""
+        if event := lib.core_sync_all(self.handle, self.site or caller_site()):
+            self.pause(event)
+
+    def poll(self, addr: int, n: int, until: Callable[[bytes], Any]) -> bytes:
+        """Waits until `until(bytes)` holds for a flag in global memory, read past the cache.
+
+        It returns, and counts as having seen, the oldest such value that it could still have seen.
+        `until` is called several times, so it should have no side effect.
+        """
+        handle = self.handle
+        if event := lib.core_poll_begin(handle, self.site or caller_site(), addr, n):
+            self.pause(event)  # does not return
+        try:
+            while not until(seen := _unpack(lib.core_poll_value(handle, 0), n)):
+                if event := lib.core_poll_wait(handle):
+                    self.pause(event)
+            age = lib.core_poll_ages(handle)
+            while age:
+                older = _unpack(lib.core_poll_value(handle, age), n)
+                if until(older) and (older == seen or self._runner.sees_older(self)):
+                    seen = older
+                    break
+                age -= 1
+        except Exception:
+            lib.core_poll_accept(handle, -1)
+            raise
+        if event := lib.core_poll_accept(handle, age):
+            self.pause(event)
+        return seen  # type: ignore[no-any-return]

@@ -1,0 +1,124 @@
+"""One SDMA channel, driven from a core. The steps of a post are public, for sequences of your own."""
+
+import struct
+from collections.abc import Sequence
+
+from .. import sqe
+from ..device_model import Core
+from . import workspace
+from .workspace import CHANNEL_INFO, LINE, WORD
+
+_SQE_SIZE = sqe.SQE_SIZE
+_TAIL_AT = CHANNEL_INFO.field("sq_tail").bit_offset // 8
+_IDS = struct.Struct("<HH")  # the stream id and the task id, which both generations keep side by side
+_IDS_AT = sqe.LAYOUTS["header_v1"].field("rt_streamid").bit_offset // 8
+_IDS_END = _IDS_AT + _IDS.size
+_TOKEN = struct.Struct("<Q")
+_TOKEN_AT = 8  # SHMEM's quiet uses the first word of the same line, and expects to find it 0
+
+
+class Channel:
+    """A ring and its doorbell. Only one core at a time may post to it."""
+
+    def __init__(self, core: Core, workspace_address: int, number: int) -> None:
+        profile = core.machine.profile
+        self._core, self.number, self.generation = core, number, profile.generation
+        self._workspace = workspace_address
+        record = workspace_address + workspace.channel_info_at(number)
+        core.dcci(record)
+        info = CHANNEL_INFO.decode(core.load(record, CHANNEL_INFO.size))
+        self.sq_base, self.sq_depth, self.stream_id = info.sq_base, info.sq_depth, info.stream_id
+        self.sq_head = info.sq_head
+        """The head at set-up. Task ids count from it, so it is never written back."""
+        self.tail_address = record + _TAIL_AT
+        self.doorbell_address = info.sq_reg_base + profile.doorbell_offset
+        self.head_address = info.sq_reg_base + profile.head_offset
+        self.send_flag = workspace_address + workspace.send_flag_at(number)
+        self.done_flag = workspace_address + workspace.done_flag_at(number)
+        self._flag_entry = sqe.copy(gen=self.generation, src=self.send_flag, dst=self.done_flag, length=LINE)
+        # `_room` slots are known to be free from `_posted_tail` on.
+        self._posted_tail, self._room = -1, 0
+
+    def slot_address(self, slot: int) -> int:
+        return self.sq_base + _SQE_SIZE * (slot % self.sq_depth)
+
+    def task_id(self, slot: int) -> int:
+        return (slot % self.sq_depth - self.sq_head) & 0xFFFF
+
+    def load_notify_id(self) -> int:
+        address = self._workspace + workspace.notify_id_at(self.number)
+        return int.from_bytes(self._core.load(address, WORD.size), "little")
+
+    def load_tail(self) -> int:
+        core = self._core
+        core.dcci(self.tail_address)  # another core, or a DMA, may have stored the tail since we cached it
+        return int.from_bytes(core.load(self.tail_address, WORD.size), "little")
+
+    def wait_for_room(self, tail: int, slots: int) -> int:
+        """Waits until that many slots are free, and returns how many are. One slot always stays empty."""
+        if not 0 <= slots < self.sq_depth:
+            raise ValueError(f"a ring of depth {self.sq_depth} never has room for {slots} entries")
+
+        def room(head: bytes) -> int:
+            return (int.from_bytes(head, "little") - tail - 1) % self.sq_depth
+
+        return room(self._core.poll(self.head_address, WORD.size, lambda head: room(head) >= slots))
+
+    def fill(self, slot: int, entry: bytes) -> int:
+        """Stores all 64 bytes, with this slot's stream id and task id, and returns the next slot."""
+        if len(entry) != _SQE_SIZE:
+            raise ValueError(f"an SQE has {_SQE_SIZE} bytes, not {len(entry)}")
+        ids = _IDS.pack(self.stream_id, self.task_id(slot))
+        self._core.store(self.slot_address(slot), entry[:_IDS_AT] + ids + entry[_IDS_END:])
+        return (slot + 1) % self.sq_depth
+
+    def flush(self, first: int, count: int = 1) -> None:
+        """Gets the slots into memory, where the engine reads them."""
+        core = self._core
+        if (wrapped := first % self.sq_depth + count - self.sq_depth) > 0:
+            core.dcci(self.sq_base, wrapped * _SQE_SIZE)
+            count -= wrapped
+        core.dcci(self.slot_address(first), count * _SQE_SIZE)
+        core.pipe_barrier()  # the entries' sources may still be on their way out of UB
+        core.fence()  # sources disagree on whether the barrier alone completes the flush
+
+    def ring(self, tail: int) -> None:
+        """Publishes every slot before `tail`."""
+        self._core.store(self.doorbell_address, WORD.pack(tail % self.sq_depth))
+
+    def store_tail(self, tail: int) -> None:
+        core = self._core
+        core.store(self.tail_address, WORD.pack(tail % self.sq_depth))
+        core.dcci(self.tail_address)  # for the core that uses this channel next
+
+    def post(self, entries: Sequence[bytes]) -> None:
+        """Publishes the entries behind one doorbell, or behind several if they outnumber the ring."""
+        tail = self.load_tail()
+        if tail != self._posted_tail:
+            self._room = 0
+        for start in range(0, len(entries), self.sq_depth - 1):
+            batch = entries[start : start + self.sq_depth - 1]
+            if self._room < len(batch):
+                # Waiting for half the ring, not for one slot, keeps a long stream from polling at every post.
+                self._room = self.wait_for_room(tail, max(len(batch), self.sq_depth // 2))
+            first = tail
+            for entry in batch:
+                tail = self.fill(tail, entry)
+            self.flush(first, len(batch))
+            self.ring(tail)
+            self.store_tail(tail)
+            self._posted_tail = tail
+            self._room -= len(batch)
+
+    def post_flag(self) -> bytes:
+        """Posts a copy of a new token to the done flag, which the engine reaches after all earlier entries."""
+        core, address = self._core, self.send_flag + _TOKEN_AT
+        token = _TOKEN.pack(int.from_bytes(core.load(address, _TOKEN.size), "little") + 1)
+        core.store(address, token)
+        core.dcci(address)  # the engine reads memory; the post's barrier completes this flush too
+        self.post((self._flag_entry,))
+        return token
+
+    def await_flag(self, token: bytes) -> None:
+        """A token is never used twice, so the flag needs no clearing and a late one fools nobody."""
+        self._core.poll(self.done_flag + _TOKEN_AT, _TOKEN.size, token.__eq__)

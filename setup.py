@@ -1,0 +1,3 @@
+from setuptools import setup
+
+setup(cffi_modules=["device_model/core/build.py:builder"])
