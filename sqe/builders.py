@@ -25,6 +25,11 @@ from .enums import (
 from .fields import CodecError, Field, checked, unknown_name, wrong_generation
 from .layout import LAYOUTS
 
+__all__ = [
+    "cmo", "copy", "copy_by_descriptor", "memset", "notify_record", "notify_wait", "prefetch", "reduce",
+    "runtime_cmo", "runtime_copy", "write_value",
+]  # fmt: skip
+
 Builder = TypeVar("Builder", bound=Callable[..., bytes])
 Member = TypeVar("Member", bound=IntEnum)
 

@@ -125,7 +125,7 @@ def pack_expression(
     return f"{source.constant(struct.Struct(codes).pack)}({', '.join(arguments)})"
 
 
-def whole_words(layout: Layout) -> list[Field]:
+def whole_words(layout: Layout[Any]) -> list[Field]:
     """The fields, with each pair of halves that forms one 64-bit word as a single field."""
     fields = list(layout.fields)
     for pair in layout.joined:
@@ -135,7 +135,7 @@ def whole_words(layout: Layout) -> list[Field]:
     return fields
 
 
-def encoder(layout: Layout) -> Callable[..., bytes]:
+def encoder(layout: Layout[Any]) -> Callable[..., bytes]:
     source = Source(f"{layout.name}.encode")
     names = [field.name for field in layout.fields]
     # Not keyword-only, since CPython fills in those defaults from a dict, which doubles the time.
@@ -155,49 +155,67 @@ def encoder(layout: Layout) -> Callable[..., bytes]:
     return source.define("encode", ", ".join([*parameters, "**_unknown"]), lines)
 
 
-def eager_fields(layout: Layout) -> list[Field]:
+def eager_fields(layout: Layout[Any]) -> list[Field]:
     """The fields that decoding stores. A record reads the others from its bytes when asked."""
-    halves = {half.name for pair in layout.joined for half in (pair.low, pair.high)}
-    return [f for f in whole_words(layout) if not (f.reserved or f.bits > 64 or f.name in halves)]
+    return [field for field in whole_words(layout) if not field.reserved and field.bits <= 64]
 
 
-@cache
-def _split_bytes(parts: tuple[tuple[int, int], ...]) -> tuple[tuple[int, ...], ...]:
-    return tuple(zip(*([byte >> shift & mask for byte in range(256)] for shift, mask in parts), strict=True))
+def _share(field: Field, start: int) -> list[int]:
+    """What each value of the byte at `start` adds to a field."""
+    return [byte << start * 8 >> field.bit_offset & field.mask for byte in range(256)]
 
 
-def decode_statements(source: Source, layout: Layout) -> list[str]:
-    """Statements that return the record for the local `raw`, which holds bytes of the right length."""
-    whole, by_byte, straddling = {}, dict[int, list[Field]](), []
-    for field in eager_fields(layout):
+def _unpacking(source: Source, layout: Layout[Any], prefix: str) -> tuple[str, list[str], dict[str, str]]:
+    """How to get the eager fields of `raw`.
+
+    Gives the statement that calls `struct`, the statements that split bytes, and an expression for each
+    field. Where that expression is `prefix + name`, the statements have assigned it.
+    """
+    cells: dict[int, tuple[str, str]] = {}
+    in_byte: dict[int, list[Field]] = {}
+    fields = eager_fields(layout)
+    for field in fields:
         if field.bit_offset % 8 == 0 and field.bits in STRUCT_CODES:
-            whole[field.bit_offset // 8] = field
-        elif field.bit_offset // 8 == (field.end - 1) // 8:
-            by_byte.setdefault(field.bit_offset // 8, []).append(field)
-        else:
-            straddling.append(field)
-
-    codes, targets, position = "<", [], 0
-    for start, field in whole.items():
-        if field.bits > 8:
-            codes += f"{start - position}x{STRUCT_CODES[field.bits]}"
-            targets.append(f"r.{field.name}")
-            position = field.end // 8
-    unpack = source.constant(struct.Struct(f"{codes}{layout.size - position}x").unpack)
-
-    record_type = layout.record_type
-    lines = [f"r = {source.constant(record_type.__base__)}()", f"{', '.join(targets)}, = {unpack}(raw)"]
-    lines += [f"r.{field.name} = raw[{start}]" for start, field in whole.items() if field.bits == 8]
-    for start, fields in by_byte.items():
-        table = _split_bytes(tuple((field.bit_offset % 8, field.mask) for field in fields))
-        lines.append(f"{', '.join(f'r.{f.name}' for f in fields)}, = {source.constant(table)}[raw[{start}]]")
-    for field in straddling:
-        terms = []
+            cells[field.bit_offset // 8] = STRUCT_CODES[field.bits], prefix + field.name
+            continue
         for start in range(field.bit_offset // 8, (field.end + 7) // 8):
-            share = tuple(byte << start * 8 >> field.bit_offset & field.mask for byte in range(256))
-            terms.append(f"{source.constant(share)}[raw[{start}]]")
-        lines.append(f"r.{field.name} = {' + '.join(terms)}")
-    return [*lines, "r._raw = raw", f"r.__class__ = {source.constant(record_type)}", "return r"]
+            cells[start] = "B", f"_{start}"
+            in_byte.setdefault(start, []).append(field)
+
+    terms: dict[str, list[str]] = {}
+    splits = []
+    for start, sharers in in_byte.items():
+        shares = [_share(field, start) for field in sharers]
+        if len(sharers) == 1:
+            terms.setdefault(sharers[0].name, []).append(f"{source.constant(shares[0])}[_{start}]")
+            continue
+        targets = []
+        for field in sharers:
+            is_inside = field.bit_offset // 8 == (field.end - 1) // 8
+            targets.append(prefix + field.name if is_inside else f"_{start}_{field.name}")
+            terms.setdefault(field.name, []).append(targets[-1])
+        splits.append(f"{', '.join(targets)} = {source.constant(list(zip(*shares, strict=True)))}[_{start}]")
+
+    codes = "<"
+    for start, (code, _) in cells.items():
+        codes += f"{start - struct.calcsize(codes)}x{code}"
+    unpack = source.constant(struct.Struct(f"{codes}{layout.size - struct.calcsize(codes)}x").unpack)
+    first = f"{', '.join(target for _, target in cells.values())}, = {unpack}(raw)"
+    return first, splits, {f.name: " + ".join(terms.get(f.name, [prefix + f.name])) for f in fields}
+
+
+def decode_statements(source: Source, layout: Layout[Any]) -> list[str]:
+    """Statements that return the record for the local `raw`, which holds bytes of the right length."""
+    first, splits, values = _unpacking(source, layout, "r.")
+    return [
+        f"r = {source.constant(layout.record_type.__base__)}()",
+        first,
+        *splits,
+        *(f"r.{name} = {value}" for name, value in values.items() if value != f"r.{name}"),
+        "r._raw = raw",
+        f"r.__class__ = {source.constant(layout.record_type)}",
+        "return r",
+    ]
 
 
 def take_statement(size: int, what: str) -> str:
@@ -206,7 +224,21 @@ def take_statement(size: int, what: str) -> str:
     return f"if {unusual}: raw = _take(raw, offset, {size}, {what!r})"
 
 
-def decoder(layout: Layout) -> Callable[..., Any]:
+def decoder(layout: Layout[Any]) -> Callable[..., Any]:
     source = Source(f"{layout.name}.decode")
     body = [take_statement(layout.size, layout.name), *decode_statements(source, layout)]
     return source.define("decode", "raw, /, offset=None", body)
+
+
+def unpacker(layout: Layout[Any]) -> Callable[..., tuple[int, ...]]:
+    source = Source(f"{layout.name}.unpack")
+    first, splits, values = _unpacking(source, layout, "")
+    taken = f"_take(raw, offset, {layout.size}, {layout.name!r})"
+    body = [
+        f"if offset is not None: raw = {taken}",
+        f"try: {first}",
+        f"except Exception: return unpack({taken})",  # _take copes with the buffer, or says why not
+        *splits,
+        f"return {', '.join(values.values())},",
+    ]
+    return source.define("unpack", "raw, /, offset=None", body)

@@ -10,10 +10,12 @@ A condition is a Python expression over:
 """
 
 import ast
+from collections.abc import Callable
 from enum import IntEnum
+from functools import cache
 
 from . import enums
-from .codegen import read_expression
+from .codegen import Source, read_expression
 from .fields import Field, Joined
 from .layout import LAYOUTS
 
@@ -144,3 +146,9 @@ class C(Python):
 
     def member(self, value: str, options: list[str]) -> str:
         return f"({' || '.join(f'{value} == {option}' for option in options)})"
+
+
+@cache
+def evaluator(expression: str, gen: str) -> Callable[[bytes], int]:
+    """A function that works out `expression` for an entry in a queue of generation `gen`."""
+    return Source("condition").define("evaluate", "raw", [f"return {Python(gen)(expression)}"])

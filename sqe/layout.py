@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, Protocol, TypeVar, cast
 
 from . import codegen
 from .fields import CodecError, Field, Joined, checked, fields_of, unknown_name
@@ -14,13 +14,16 @@ from .schemas import OPAQUE_SCHEMAS, SCHEMAS, VIEWS_V1, VIEWS_V2, Schema
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
+    from .records import Layouts
+
 SQE_SIZE = 64
 
+T_co = TypeVar("T_co", covariant=True)
 R_co = TypeVar("R_co", bound=Record, covariant=True)
 
 
-class Decoder(Protocol[R_co]):
-    def __call__(self, buffer: Any, /, offset: int | None = None) -> R_co: ...
+class Decoder(Protocol[T_co]):
+    def __call__(self, buffer: Any, /, offset: int | None = None) -> T_co: ...
 
 
 class Layout(Generic[R_co]):
@@ -91,6 +94,16 @@ class Layout(Generic[R_co]):
         """`decode(buffer, offset=None)`. Without an offset the buffer must be exactly one record."""
         return codegen.decoder(self)
 
+    @cached_property
+    def unpack(self) -> Decoder[tuple[int, ...]]:
+        """`unpack(buffer, offset=None)` gives the fields of `unpack_names` as a tuple: the fastest way."""
+        return codegen.unpacker(self)
+
+    @property
+    def unpack_names(self) -> tuple[str, ...]:
+        """The fields that are not reserved, in order, with 64-bit addresses joined."""
+        return tuple(field.name for field in codegen.eager_fields(self))
+
     def encode_slowly(self, values: Mapping[str, Any], base: bytes | None = None) -> bytes:
         """Set fields in `base`, or in zeros. The generated encoders come here to have a fault named."""
         word = int.from_bytes(base or b"", "little")
@@ -142,7 +155,7 @@ class _Layouts(dict[str, Layout[Any]]):
         raise UnknownLayout(*unknown_name("no layout is named", name, self).args)
 
 
-LAYOUTS: Mapping[str, Layout[Any]] = _Layouts({name: Layout(name, *row) for name, row in SCHEMAS.items()})
+LAYOUTS = cast("Layouts", _Layouts({name: Layout(name, *row) for name, row in SCHEMAS.items()}))
 OPAQUE: Mapping[str, Layout[Any]] = {name: Layout(name, *row) for name, row in OPAQUE_SCHEMAS.items()}
 
 

@@ -36,7 +36,7 @@ class Record:
         """The name of an SQE's type, such as "SDMA". None if it has none, or if this is not an SQE."""
         if not self.layout.has_header:
             return None
-        return name_of(SQE_TYPES[self.layout.generation], self.as_dict()["type"])
+        return name_of(SQE_TYPES[self.layout.generation], getattr(self, self.layout.fields[0].name))
 
     def __bytes__(self) -> bytes:
         return self._raw

@@ -27,7 +27,7 @@ class Rule(NamedTuple):
     def explain(self, raw: bytes, gen: str) -> str:
         """One sentence on how `raw`, in a queue of generation `gen`, breaks this rule."""
         raw = _entry(raw, gen)
-        number = _evaluator("type", gen)(raw)
+        number = conditions.evaluator("type", gen)(raw)
         words = {
             "gen": gen,
             "other_gen": "v2" if gen == "v1" else "v1",
@@ -37,7 +37,7 @@ class Rule(NamedTuple):
         for literal, term, spec, _ in Formatter().parse(self.message):
             text += literal
             if term:
-                text += words.get(term) or format(_evaluator(term, gen)(raw), spec or "")
+                text += words.get(term) or format(conditions.evaluator(term, gen)(raw), spec or "")
         return text
 
 
@@ -49,7 +49,8 @@ RULES = (
     Rule("wrong-generation", INVALID,
          "(type == Type.SDMA or (V1 and type == TypeV2.CMO and is_cmo)) and not dma.ptr_mode"
          " and has_other_marks and (not has_own_marks or (V2 and dma.stride == 3))",
-         "this is a {other_gen} entry in a {gen} queue: its length of {other.length} reads as {dma.length} here"),
+         "this is a {other_gen} entry in a {gen} queue:"
+         " its length of {other.length} reads as {dma.length} here"),
     Rule("invalid-type", INVALID, "type == Type.INVALID",
          "type {type} is the one that marks an entry as invalid"),
     Rule("unknown-type", INVALID, "type not in Type",
@@ -65,7 +66,8 @@ RULES = (
     Rule("invalid-cmo-opcode", INVALID, "V2 and type == Type.CMO and not is_cmo",
          "opcode {dma.opcode:#x} is not a cache operation (6 to 9), which type {type_name} needs"),
     Rule("invalid-opcode", INVALID, "is_dma and not (is_copy or is_cmo or is_memset or is_reduce)",
-         "opcode {dma.opcode:#x} (kind {kind}, data type {data_type}) is no copy, reduce, memset or cache operation"),
+         "opcode {dma.opcode:#x} (kind {kind}, data type {data_type})"
+         " is no copy, reduce, memset or cache operation"),
     Rule("invalid-stride", INVALID, "V2 and is_dma and dma.stride == 3",
          "stride is {dma.stride}, and only modes 0 to 2 exist"),
     Rule("null-source", INVALID, "is_dma and not is_memset and not dma.src_addr",
@@ -80,8 +82,8 @@ RULES = (
          "d2d_offset_flag is 1, so firmware is to apply offsets {dma.src_offset:#x} and {dma.dst_offset:#x}"),
     Rule("misaligned-reduce", INVALID,
          "is_dma and is_reduce and (dma.length | dma.src_addr_low | dma.dst_addr_low) & element_size - 1",
-         "a reduce of {element_size}-byte elements needs multiples of {element_size}, but has length {dma.length},"
-         " src_addr {dma.src_addr:#x} and dst_addr {dma.dst_addr:#x}"),
+         "a reduce of {element_size}-byte elements needs multiples of {element_size}, but has"
+         " length {dma.length}, src_addr {dma.src_addr:#x} and dst_addr {dma.dst_addr:#x}"),
     Rule("long-notify", UNMODELLED, "V2 and is_notify and notify.sqe_length",
          "sqe_length is {notify.sqe_length}, so the notify takes more than one slot"),
     Rule("invalid-record-mode", INVALID,
@@ -102,7 +104,8 @@ RULES = (
          " and dma.dst_addr < dma.src_addr + dma.length",
          "the {dma.length} bytes at {dma.src_addr:#x} overlap those at {dma.dst_addr:#x}"),
     Rule("unmarked", SUSPECT, "is_dma and not has_own_marks",
-         "sssv, dssv, sns and dns are {dma.sssv}, {dma.dssv}, {dma.sns} and {dma.dns}, and the vendor sets all four"),
+         "sssv, dssv, sns and dns are {dma.sssv}, {dma.dssv}, {dma.sns} and {dma.dns},"
+         " and the vendor sets all four"),
     Rule("no-credit", SUSPECT, "not dma.kernel_credit",
          "kernel_credit, the time-out, is 0, and the vendor writes 240 or more"),
     Rule("physical-address", SUSPECT, "is_write and not write.va and not write.sub_type",
@@ -115,9 +118,11 @@ RULES = (
          "the notify has stale bytes from the slot's last use (src_addr {dma.src_addr:#x}, dst_addr"
          " {dma.dst_addr:#x}), and its timeout reads {notify.timeout:#x}: write all 64 bytes"),
     Rule("stale-destination", SUSPECT, "is_dma and is_cmo and dma.dst_addr",
-         "the cache operation has a stale dst_addr {dma.dst_addr:#x} from the slot's last use: write all 64 bytes"),
+         "the cache operation has a stale dst_addr {dma.dst_addr:#x} from the slot's last use:"
+         " write all 64 bytes"),
     Rule("stale-notify-id", SUSPECT, "(is_dma or is_write) and notify.notify_id",
-         "reserved bytes hold a stale notify_id {notify.notify_id} from the slot's last use: write all 64 bytes"),
+         "reserved bytes hold a stale notify_id {notify.notify_id} from the slot's last use:"
+         " write all 64 bytes"),
 )
 # fmt: on
 
@@ -131,15 +136,6 @@ def _entry(buffer: Any, gen: str) -> bytes:
     if gen not in conditions.GENERATIONS:
         raise wrong_generation(gen)
     return take(buffer, None, SQE_SIZE, "an SQE")
-
-
-@cache
-def _evaluator(expression: str, gen: str) -> Callable[[bytes], int]:
-    return codegen.Source("rules").define("evaluate", "raw", [f"return {conditions.Python(gen)(expression)}"])
-
-
-def holds(condition: str, raw: bytes, gen: str) -> bool:
-    return bool(_evaluator(condition, gen)(raw))
 
 
 @cache

@@ -201,7 +201,7 @@ OPAQUE_SCHEMAS: dict[str, tuple[str, str, Schema]] = {
 }
 
 # Second readings of bits on which the sources disagree. Name: (layout, field) to take the position from.
-VIEWS_V1 = {field.name: ("rt_header_v1", field.name) for field in FLAGS_V1 if field.docs != RESERVED}
+VIEWS_V1 = {str(flag.name): ("rt_header_v1", str(flag.name)) for flag in FLAGS_V1 if flag.docs != RESERVED}
 VIEWS_V2 = {
     "rt_streamid": ("header_v2", "rt_streamid"),
     "task_id16": ("header_v2", "task_id"),

@@ -1,0 +1,115 @@
+"""Read one line of a hex dump: plain hex, a C array, or the output of xxd, hexdump, od or gdb."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from .found import InputError
+
+WORD_SIZES = (1, 2, 4, 8)
+
+_COMMENT = re.compile(r"/\*[^*]{0,400}\*/|(?:#|//).*")
+_ADDRESSED = re.compile(
+    r"\s*(?:=> )?(?P<address>0x[0-9a-f]+|[0-9a-f]{4,16})h?(?: <.{0,400}?>(?=:))?(?P<colon>:)?\s+"
+    r"(?P<groups>(?P<prefix>0x)?(?P<first>[0-9a-f]+))(?!\S)"
+)
+_GROUP = re.compile(r"(?:0x|\\x)?[0-9a-f]+")
+_SEPARATORS = re.compile(r"""(?:[\s,;{}()\[\]"'`|_-]|:|(?<=[0-9a-f])(?:u?l{1,2}|u|h)\b|(?=\\x))+""")
+_BYTES_LITERAL = re.compile(r"""\bb(['"]).*\\x.*\1""")
+_PLAIN = re.compile(r"[0-9a-f]+")
+
+
+class HexLine(NamedTuple):
+    """`groups` are runs of hex digits. `order` is "words" or "bytes" where the spelling tells which."""
+
+    groups: list[str]
+    order: str | None = None
+    address: str | None = None
+    is_list: bool = False  # wrapped wherever the column ran out, like a C array
+
+
+def _addressed(text: str) -> HexLine | None:
+    match = _ADDRESSED.match(text)
+    if not match:
+        return None
+    address, width, prefix = match["address"], len(match["first"]), match["prefix"] or ""
+    if not match["colon"] and (prefix or len(address) == width or address.startswith("0x") or width > 16):
+        return None
+    run = re.compile(rf"(?:\s*{prefix}[0-9a-f]{{{width}}}(?!\S))+").match(text, match.start("groups"))
+    assert run
+    groups = run[0].replace("0x", "").split()
+    characters = text[run.end() :].strip()
+    # What may follow is a column with one character per byte, between two marks or not.
+    if width % 2 or len(characters) > len(groups) * width // 2 + 2 + width + 2 or (characters and width > 16):
+        return None
+    order = None
+    if prefix or (width == 4 and len(address) == 7 and not match["colon"]):  # gdb; hexdump and od -x
+        order = "words"
+    elif width == 4 and match["colon"] and characters:  # xxd
+        order = "bytes"
+    return HexLine(groups, order, address.removeprefix("0x"))
+
+
+def _tokens(text: str) -> list[str]:
+    return [token for token in _SEPARATORS.split(text) if token]
+
+
+def _plain(text: str) -> HexLine | None:
+    tokens = _tokens(text)
+    if not tokens or not all(map(_GROUP.fullmatch, tokens)):
+        return None
+    groups = [token.removeprefix("0x").removeprefix("\\x") for token in tokens]
+    are_numbers = any(token.startswith("0x") for token in tokens) and max(map(len, groups)) <= 16
+    return HexLine(groups, "words" if are_numbers else None, is_list="," in text)
+
+
+def parse_line(original: str, record_size: int) -> HexLine | None:
+    """The hex in a line, or None for a line of other text. A line of damaged hex is an error."""
+    text = original.lower()
+    if _PLAIN.fullmatch(text):
+        return HexLine([text])
+    if line := _addressed(text):
+        return line
+    if literal := _BYTES_LITERAL.match(original, max(original.find("b'"), original.find('b"'), 0)):
+        from ast import literal_eval
+
+        try:
+            return HexLine([literal_eval(literal[0]).hex()], "bytes")
+        except (SyntaxError, ValueError, AttributeError):
+            raise InputError("this is not a valid Python bytes literal") from None
+    text = _COMMENT.sub(" ", text)
+    if line := _plain(text):
+        return line
+    # After a label such as "slot 3:" or "uint8_t sqe[] =", a single small number is more likely a title.
+    for mark in "={:":
+        line = _plain(text.rpartition(mark)[2]) if mark in text else None
+        if line and (len(line.groups) > 3 or len("".join(line.groups)) > 16 or "{" in text):
+            return line
+    tokens = _tokens(text)
+    hexadecimal = [token.removeprefix("0x") for token in tokens if _GROUP.fullmatch(token)]
+    if whole := [token for token in hexadecimal if len(token) % (2 * record_size) == 0 and len(token) >= 64]:
+        return HexLine(whole)
+    others = [token for token in tokens if not _GROUP.fullmatch(token)]
+    digits = len(re.findall("[0-9a-f]", "".join(tokens)))
+    if (
+        others
+        and digits >= 16
+        and digits >= 0.85 * len("".join(tokens).replace("0x", "0"))
+        and not is_prose(others)
+    ):
+        raise InputError(f"{others[0][:40]!r} is not hex")
+    return None
+
+
+def is_prose(words: list[str]) -> bool:
+    """Whether some word has too few hex digits to be a mistyped group."""
+    return any(len(word) > 2 and len(re.findall("[0-9a-fx]", word)) < 0.6 * len(word) for word in words)
+
+
+def number_width(lines: Iterable[HexLine]) -> int | None:
+    """The digits to pad every number to, if a dump leaves out leading zeros, as in `{0xb, 0x0, 0x110005}`."""
+    widths = [{len(group) for group in line.groups} for line in lines if line.order == "words"]
+    if all(len(found) == 1 and max(found) / 2 in WORD_SIZES for found in widths):
+        return None
+    widest = max(max(found) for found in widths)
+    return next((2 * size for size in WORD_SIZES if widest <= 2 * size), None)
