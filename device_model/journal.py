@@ -16,6 +16,8 @@ READ: int = lib.JOURNAL_READ
 WROTE: int = lib.JOURNAL_WROTE
 SAW: int = lib.JOURNAL_SAW
 """A flag read, or a wait on a notify, saw the operation whose serial is `other`. It needs checks on."""
+ENDED: int = lib.JOURNAL_ENDED
+"""An SQE completed (`op.trigger` is its serial), or the host waited for stream `op.detail`."""
 
 
 class Journal:
@@ -33,3 +35,12 @@ class Journal:
             ffi.memmove(entries, port.journal, ffi.sizeof(entries))
         port.journal_length = 0
         return entries
+
+    def view(self) -> Any:
+        """The entries so far as a buffer, in place. It is valid until the machine moves."""
+        port = self._machine.port
+        size = port.journal_length * ffi.sizeof("JournalEntry")
+        return ffi.buffer(port.journal, size) if size else b""
+
+    def close(self) -> None:
+        self._machine.port.journal_mask = self._machine.port.journal_length = 0

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from ..device_model import Core
 from .sdma import check_size
 
+_BLOCK = 512
 _WORD_AREA = 32
 LEAST_SCRATCH_BYTES = 2 * _WORD_AREA
 
@@ -36,8 +37,14 @@ class Mte:
     def _copy(self, dst: int, src: int, n: int) -> None:
         core = self._core
         check_size(n, core)
-        for at in range(0, n, self._stage_bytes):
-            size = min(n - at, self._stage_bytes)
+        # Whole blocks keep every piece of an aligned transfer aligned.
+        piece = (
+            self._stage_bytes - self._stage_bytes % _BLOCK
+            if n > self._stage_bytes >= _BLOCK
+            else self._stage_bytes
+        )
+        for at in range(0, n, piece):
+            size = min(n - at, piece)
             core.sync("MTE3_MTE2", self._event)  # the previous piece has left the stage
             core.copy(self._stage, src + at, size)
             core.sync("MTE2_MTE3", self._event)  # this piece has arrived in it

@@ -72,9 +72,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
         yield
         close_world(item, world)
     except BaseException:
-        command = shlex.join(
-            ["pytest", _node_path(item), f"--sqe-seed={world.machine.seed}"]
-        )
+        command = shlex.join(["pytest", _node_path(item), f"--sqe-seed={world.machine.seed}"])
         item.add_report_section("call", "sqekit", f"Repeat this run with: {command}")
         raise
     return None

@@ -43,7 +43,7 @@ enum {
 enum { QUEUE_RUNNING, QUEUE_STALLED, QUEUE_FAILING, QUEUE_HALTED };
 
 /* Journal entries, and the mask that turns them on. */
-enum { JOURNAL_ISSUED = 1, JOURNAL_READ = 2, JOURNAL_WROTE = 4, JOURNAL_SAW = 8 };
+enum { JOURNAL_ISSUED = 1, JOURNAL_READ = 2, JOURNAL_WROTE = 4, JOURNAL_SAW = 8, JOURNAL_ENDED = 16 };
 
 typedef struct {
     int devices, generation, channels, sq_depth, doorbell_offset, head_offset, cqe_bytes;
@@ -82,7 +82,8 @@ typedef struct {
 
 typedef struct {
     OpInfo op;
-    _Bool writes, flushed;
+    _Bool writes;
+    _Bool flushed;           /* a store's dcci is ordered before the other access */
     _Bool after_other_issue; /* it is ordered after the other access's issue, if not after its end */
 } AccessInfo;
 

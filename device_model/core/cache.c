@@ -178,6 +178,7 @@ static void line_flush(Core *c, Line *line)
             if (reader && view_knows(&c->view, reader->done))
                 report(m, CAUSE_FLAG_NEEDED_EVICTION, SEVERITY_ERROR, store->op, reader, store->op->info.target);
             store->op->done.tick = c->cache.flushes;
+            store->op->flushed_at = c->view.local[LANE_S];
             untouched_bytes &= ~store->mask;
         }
         while (untouched_bytes)
@@ -209,10 +210,11 @@ static void cache_flush(Core *c, Range range)
     }
 }
 
-static void cache_drop_clean(Core *c)
+/* Flushes either the lines that hold stores or the others. */
+static void cache_flush_lines(Core *c, bool stored)
 {
     for (size_t index = c->cache.lines.count; index--;)
-        if (!c->cache.lines.item[index]->stores.count)
+        if ((c->cache.lines.item[index]->stores.count > 0) == stored)
             line_flush(c, c->cache.lines.item[index]);
 }
 

@@ -25,7 +25,7 @@ static bool is_defined(const Access *a, const Cell *cell)
 static bool value_is_known(const Access *a, const View *view, const Cell *cell)
 {
     EACH_MARK(mark, cell)
-        if (mark->kind == MARK_ORIGIN && is_known(a, view, cell, mark->op))
+        if (mark->kind == MARK_ORIGIN && (is_known(a, view, cell, mark->op) || is_known(a, view, cell, cell->write)))
             return true;
     return false;
 }

@@ -66,10 +66,13 @@ int core_load(Core *c, int64_t site, int64_t address, int64_t length)
     if (region == c->ub || region->info.kind == REGION_REGISTERS) {
         memcpy(out, AT(span.address), span.length);
         memory_read(m, op, region, span);
-        if (region != c->ub)
-            op->info.flags = true, scalar_flag_read(c, op, 0);
-        else if (check_read(m, op, region, span, NULL))
-            check_defined(m, op, region, span);
+        if ((op->info.flags = region != c->ub)) {
+            scalar_flag_read(c, op, 0);
+        } else {
+            op->view.local[LANE_UB_STORE] = c->ub_stores;
+            if (check_read(m, op, region, span, NULL))
+                check_defined(m, op, region, span);
+        }
     } else {
         cache_load(c, op, region, out);
     }
@@ -83,8 +86,9 @@ int core_store(Core *c, int64_t site, int64_t address, const char *data, int64_t
     REQUIRE_RUNNING(c);
     REQUIRE(length > 0, REFUSED_SHAPE);
     bool to_ub = region_holds(c->ub, address);
-    c->view.local[LANE_UB_STORE] += to_ub;
     Op *op = core_op(c, OP_STORE, site, to_ub ? LANE_UB_STORE : LANE_S);
+    if (to_ub)
+        op->done.tick = op->view.local[LANE_UB_STORE] = ++c->ub_stores;
     op->info.target = span_of(address, length);
     Region *region = reach(c, op, &op->info.target, true);
     if (!region)
@@ -171,8 +175,6 @@ int core_copy(Core *c, int64_t site, int64_t target, int64_t source, int64_t len
         return refuse(c, op, REFUSED_DIRECTION);
     if (flags && pipe == LANE_MTE3)
         return refuse(c, op, REFUSED_NEEDS_GM);
-    if (m->config.remote_write_needs_fence && op->target->info.device != c->device)
-        op->done.lane = c->view.base + (op->info.lane = LANE_REMOTE);
     c->counters.dmas++;
     c->counters.dma_bytes += length * rows;
     c->counters.polls += flags && !c->polling;

@@ -70,6 +70,7 @@ static void complete(Machine *m, Queue *q, int error, int status)
     Op *end = op_new(m, OP_COMPLETION, q->actor, entry->info.site, &q->executing, LANE_EXECUTE);
     end->info.trigger = entry->info.serial;
     end->done = entry->done;
+    journal(m, JOURNAL_ENDED, end, (Span){0}, 0);
     if (error || (m->config.generation == 1 ? ENTRY(entry, rt_header_v1)->wr_cqe : ENTRY(entry, rt_header_v2)->wr_cqe))
         write_cqe(m, q, entry, end, error, status);
     uint32_t head = q->consumed % m->config.sq_depth;

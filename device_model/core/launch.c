@@ -57,7 +57,7 @@ void launch_start(Launch *launch)
         Core *c = stream->cores.item[index];
         view_join(m, &c->view, &stream->view);
         if (m->config.invalidate_at_kernel_start)
-            cache_drop_clean(c);
+            cache_flush_lines(c, false);
         c->active = true;
         c->sighting = (Sighting){0};
         Op *start = core_op(c, OP_START, launch->site, LANE_S);
@@ -75,7 +75,7 @@ static void core_retire(Core *c)
     Launch *launch = c->stream->running;
     c->active = c->arrived = c->polling = c->spin.parked = false;
     if (m->config.flush_at_kernel_end)
-        cache_flush(c, (Range){0, UINT64_MAX});
+        cache_flush_lines(c, true);
     cache_complete_flushes(c);
     core_land_remote_writes(c);
     view_join(m, &c->stream->view, &c->view);

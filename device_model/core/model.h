@@ -58,6 +58,7 @@ typedef struct Op {
     uint32_t references;
     View view;          /* what is ordered before it */
     Epoch issued, done; /* a cached store is done at its flush, and NEVER until then */
+    int32_t flushed_at; /* the scalar tick of that flush */
     bool cached, atomic, landed, started, by_host, audited;
     bool repeats;       /* it writes the bytes that were there */
     bool widening;      /* the bytes that a minimum transfer size adds to a write */
@@ -65,7 +66,9 @@ typedef struct Op {
     Region *source, *target;
     VECTOR(Range) remaining;
     VECTOR(Span) operands;
-    struct Op *next, *early_reader;
+    struct Op *next;
+    struct Op *early_reader; /* a flag read that saw this store before its flush */
+    struct Op *arrival;      /* a remote write that outlasts the copy which sent it */
 } Op;
 typedef struct { Op *head, *tail; } OpList;
 static Op *op_new(Machine *m, int kind, int actor, int64_t site, const View *view, int lane);
@@ -197,7 +200,7 @@ typedef struct {
 static void cache_load(Core *c, Op *op, Region *region, uint8_t *out);
 static void cache_store(Core *c, Op *op, Region *region, const uint8_t *data);
 static void cache_flush(Core *c, Range range);
-static void cache_drop_clean(Core *c);
+static void cache_flush_lines(Core *c, bool stored);
 static void cache_land(Core *c, size_t index);
 static void cache_land_range(Core *c, Range range);
 static void cache_complete_flushes(Core *c);
@@ -253,7 +256,7 @@ struct Core {
     Pipe pipe[PIPES];
     Op *waiting, *poll;
     bool active, arrived, polling;
-    int32_t ub_stores_released;
+    int32_t ub_stores; /* made so far; `view` counts only those that the pipes are sure to see */
     Cache cache;
     Spin spin;
     Sighting sighting;

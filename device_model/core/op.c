@@ -11,6 +11,15 @@ static Op *op_new(Machine *m, int kind, int actor, int64_t site, const View *vie
     return op;
 }
 
+/* A second identity, for a part of an operation that is judged differently. */
+static Op *op_twin(Machine *m, const Op *op)
+{
+    Op *twin = pool_take(m, sizeof *twin);
+    *twin = (Op){op->info, .references = 1, .issued = op->issued, .done = op->done};
+    view_copy(&twin->view, &op->view);
+    return twin;
+}
+
 static inline Op *op_hold(Op *op)
 {
     if (op)
@@ -22,6 +31,7 @@ static void op_free(Machine *m, Op *op)
 {
     clock_release(m, op->view.clock);
     op_release(m, op->early_reader);
+    op_release(m, op->arrival);
     VECTOR_FREE(m, op->remaining);
     VECTOR_FREE(m, op->operands);
     pool_give(m, op, sizeof *op);

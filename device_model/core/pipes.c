@@ -9,7 +9,6 @@ static bool is_work(const Op *op)
 static void pipe_issue(Core *c, int index, Op *op)
 {
     Pipe *pipe = &c->pipe[index];
-    op->view.local[LANE_UB_STORE] = c->ub_stores_released;
     if (is_work(op))
         op->done.tick = ++pipe->ticks;
     pipe->backlog++;

@@ -6,7 +6,7 @@ static void core_join_pipes(Core *c)
         view_join(c->m, &c->view, &c->pipe[index].start);
         view_join(c->m, &c->view, &c->pipe[index].done);
     }
-    c->ub_stores_released = c->view.local[LANE_UB_STORE];
+    c->view.local[LANE_UB_STORE] = c->ub_stores;
     if (c->m->config.barrier_completes_flush)
         cache_complete_flushes(c);
 }
@@ -23,7 +23,7 @@ static bool try_fence(Core *c)
             return false;
     for (int index = LANE_MTE2; index < PIPES; index++)
         view_join(c->m, &c->view, &c->pipe[index].barrier);
-    c->ub_stores_released = c->view.local[LANE_UB_STORE];
+    c->view.local[LANE_UB_STORE] = c->ub_stores;
     cache_complete_flushes(c);
     core_land_remote_writes(c);
     return true;
@@ -130,6 +130,7 @@ static Op *issue_set(Core *c, int64_t site, int event)
     c->event[event].sets++;
     op_assign(c->m, &c->event[event].last_set, op);
     if (pipe == LANE_S) {
+        op->view.local[LANE_UB_STORE] = c->ub_stores;
         list_append(&c->event[event].fired, op_hold(op));
         pipes_advance(c);
     } else {

@@ -64,7 +64,7 @@ static void move(Machine *m, Core *c, Op *op, Span source, Span target)
         else if ((undefined = check_read(m, op, op->source, source, NULL)))
             undefined_note(m, op->source, source, target);
     }
-    check_write(m, op, op->target, target, is_plain_copy(op) ? source : (Span){0});
+    check_write(m, op->arrival ? op->arrival : op, op->target, target, is_plain_copy(op) ? source : (Span){0});
     if (undefined)
         undefined_pass_on(m, op, op->target);
     if (!is_plain_copy(op))
@@ -136,9 +136,8 @@ static void widen(Machine *m, Op *op)
                        : op->source && op->info.kind == OP_SQE ? m->config.min_sdma_bytes : 0;
     if (target.length >= minimum || op->target->info.kind != REGION_HEAP)
         return;
-    Op *spill = op_new(m, op->info.kind, op->info.actor, op->info.site, &op->view, op->info.lane);
-    spill->info = op->info;
-    spill->issued = op->issued, spill->done = op->done, spill->widening = true;
+    Op *spill = op_twin(m, op->arrival ? op->arrival : op);
+    spill->widening = true;
     uint64_t end = op->target->info.base + op->target->info.size;
     for (uint64_t row = 0; row < target.rows; row++) {
         uint64_t start = target.address + row * target.stride, next = row + 1 < target.rows ? start + target.stride : end;
@@ -159,6 +158,11 @@ static void transfer_land(Machine *m, Core *c, Op *op, uint64_t variant)
     Span source = op->info.source, target = op->info.target;
     if (!op->remaining.count && is_plain_copy(op) && (m->config.check || target.length * target.rows <= BLOCK_BYTES))
         op->repeats = rows_equal(source, target);
+    if (c && m->config.remote_write_needs_fence && op->target->info.device != c->device && !op->arrival) {
+        op->arrival = op_twin(m, op);
+        op->arrival->repeats = op->repeats;
+        op->arrival->done.lane = c->view.base + (op->arrival->info.lane = LANE_REMOTE);
+    }
     if (variant != WHOLE) {
         move_block(m, c, op, variant - 1);
     } else if (!op->remaining.count) {
