@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import accumulate, groupby, pairwise
 
 from ..device_model import Core
-from .flags import await_slots, counts_in, send_slots
+from .flags import await_slots, counts_in, poll_slots, send_slots
 from .roles import split
 from .scalar import read_words, write_words
 from .tiling import Job
@@ -111,7 +111,7 @@ class OverlappedCounts(_Counts):
         send_slots(
             core, rows + SLOT_ROW * (me + 1) + SLOT * me, [sum(counts)] * (len(waiters) - me - 1), SLOT_ROW
         )
-        rows_before = sum(await_slots(core, rows + SLOT_ROW * me, me, self.ub.subtotals))
+        rows_before = sum(poll_slots(core, rows + SLOT_ROW * me, me))
         sums = self.write_running_sums(rows_before, counts)
         write_words(core, workspace + RUNNING_SUMS + 4 * self.awaited.start, sums[1:])
         send_slots(core, workspace + RELEASE_ROWS + SLOT * me, [0] * len(self.job.roles.everyone), SLOT_ROW)
@@ -119,7 +119,7 @@ class OverlappedCounts(_Counts):
     def fragments(self) -> list[Fragment]:
         core, job = self.core, self.job
         releases = job.workspace + RELEASE_ROWS + SLOT_ROW * core.index
-        await_slots(core, releases, len(job.roles.count_waiters), self.ub.releases)
+        poll_slots(core, releases, len(job.roles.count_waiters))
         if core.index == 0:
             self.write_token_nums(0, self.running_sums(range(job.fragments)))
         owned = split(job.fragments, job.roles.everyone, core.index)

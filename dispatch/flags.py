@@ -8,11 +8,12 @@ import numpy as np
 
 from ..device_model import Core
 from .formats import Array
-from .scalar import write_pieces
+from .scalar import write_bytes, write_pieces
 from .ub import TOTAL
 from .wire import FLAG_SET, SLOT, STATE_WORD_STRIDE, STATE_WORDS
 
 _SLOT = struct.Struct("<Ii24x")
+_FLAG_TOP_BYTE = _SLOT.pack(FLAG_SET, 0)[3:4]
 
 
 def same(value: Any) -> Any:
@@ -49,6 +50,16 @@ def send_slots(core: Core, address: int, counts: Iterable[int], stride: int) -> 
 
 def counts_in(slots: bytes) -> list[int]:
     return [count for _, count in _SLOT.iter_unpack(slots)]
+
+
+def poll_slots(core: Core, address: int, slots: int) -> list[int]:
+    """Like `await_slots`, for the few slots that a rank's own cores exchange: scalar code tests them."""
+    if not slots:
+        return []
+    raised = _FLAG_TOP_BYTE * slots
+    counts = counts_in(core.poll(address, SLOT * slots, lambda seen: seen[3::SLOT] == raised))
+    write_bytes(core, address, bytes(SLOT * slots))
+    return counts
 
 
 def await_slots(core: Core, address: int, slots: int, ub_offset: int) -> list[int]:

@@ -125,7 +125,7 @@ class Group:
         self._require_usable()
         if not self._queued:
             return
-        # A host write waits for its device, so launches start only here, after every call's inputs are written.
+        # A host write waits for its device, so launches start only here, once all inputs are written.
         queued, self._queued = self._queued, []
         self._unusable = "an earlier call failed, and left the windows in an unknown state"
         self.stats, before = Stats(), self.world.machine.counters

@@ -88,7 +88,7 @@ class _Checker:
 
     def as_float32(self, rank: int, name: str, array: Array) -> Array:
         if array.dtype.name != "bfloat16":
-            self.require_kind(rank, name, array, "f", "float32")
+            self.require_kind(rank, name, array, "fi", "float32")
         return array.astype(np.float32, copy=False)
 
     def add_rows(self, name: str, tensors: PerRank, rows: Sequence[int | str]) -> tuple[Format, int]:
@@ -270,7 +270,8 @@ def _add_returns(checker: _Checker, all_triples: list[Array], all_counts: list[A
         checker.require_shape(
             rank, "ep_send_counts", counts, (topology.ranks * topology.local_experts(rank),)
         )
-        sizes, rows = np.diff(counts.astype(np.int64), prepend=0), int(counts[-1])
+        sizes: Array = np.diff(counts.astype(np.int64), prepend=0)
+        rows = int(counts[-1])
         if sizes.min() < 0 or rows > min(len(tensors["expand_x"]), triples.size // 3):
             raise checker.error(
                 rank,

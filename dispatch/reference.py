@@ -68,8 +68,8 @@ def _cast(values: Array, name: str) -> Array:
         return _hifloat8_codes(values)
     codes = _minifloat_codes(values, name)
     if name in ("e2m1", "e1m2"):
-        return (codes[:, 0::2] + 16 * codes[:, 1::2]).astype(np.uint8)
-    return codes.view(ml_dtypes.float8_e4m3fn if name == "e4m3" else ml_dtypes.float8_e5m2)
+        return np.asarray(codes[:, 0::2] + 16 * codes[:, 1::2], np.uint8)
+    return np.asarray(codes.view(ml_dtypes.float8_e4m3fn if name == "e4m3" else ml_dtypes.float8_e5m2))
 
 
 def quantise(

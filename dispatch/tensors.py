@@ -28,7 +28,6 @@ def _from_torch(torch: Any, tensor: Any, name: str) -> Array:
     if tensor.device.type != "cpu":
         raise InputError(f"{name} is on device {tensor.device}; only CPU tensors are accepted")
     tensor, type_name = tensor.detach(), str(tensor.dtype).removeprefix("torch.")
-    array: Array
     if type_name == "float4_e2m1fn_x2":
         pairs = tensor.view(torch.uint8).numpy()
         codes = np.stack([pairs & 0xF, pairs >> 4], axis=-1).reshape(*pairs.shape[:-1], 2 * pairs.shape[-1])
@@ -38,7 +37,7 @@ def _from_torch(torch: Any, tensor: Any, name: str) -> Array:
         array = tensor.view(same_size).numpy().view(getattr(ml_dtypes, type_name))
     else:
         array = tensor.numpy()
-    return array
+    return np.asarray(array)
 
 
 def per_rank(tensors: PerRank | None, name: str, ranks: int) -> list[Array | None]:

@@ -6,7 +6,7 @@ from .attributes import FULL_MESH
 from .errors import InputError
 from .roles import split
 from .tiling import Tiling
-from .wire import BLOCK, FLAG, PAYLOAD, SLOT, SLOT_ROW, align, blocks_for, ceil_div
+from .wire import BLOCK, FLAG, PAYLOAD, SLOT, align, blocks_for, ceil_div
 
 # Except in the receive loop, UB starts with a word for sums of flags and scalar code's two scratch areas.
 SCRATCH_BYTES = 2048
@@ -48,13 +48,13 @@ class SendUb(NamedTuple):
 
 def send_ub(tiling: Tiling, blocks: int) -> SendUb:
     quantiser = tiling.quantiser
-    token = 2 * tiling.hidden if quantiser.converts else 0
-    return SendUb(*_place(token, 4 * quantiser.factor_count, PAYLOAD * blocks, BLOCK * blocks))
+    token_bytes = 2 * tiling.hidden if quantiser.converts else 0
+    token, factors, record, end = _place(token_bytes, 4 * quantiser.factor_count, PAYLOAD * blocks)
+    staging = align(end, BLOCK)
+    return SendUb(token, factors, record, staging, staging + BLOCK * blocks)
 
 
 class CountUb(NamedTuple):
-    subtotals: int
-    releases: int
     slots: int
     end: int
 
@@ -62,7 +62,7 @@ class CountUb(NamedTuple):
 def count_ub(tiling: Tiling) -> CountUb:
     roles = tiling.roles
     slots = tiling.fragments if roles.serial else ceil_div(tiling.fragments, len(roles.count_waiters))
-    return CountUb(*_place(SLOT_ROW, SLOT_ROW, SLOT * slots))
+    return CountUb(*_place(SLOT * slots))
 
 
 class ReceiveUb(NamedTuple):

@@ -1,0 +1,178 @@
+"""sqe-dispatch, from its arguments to its exit status and files."""
+
+import io
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from moe_cases import BFLOAT16, make_call
+
+from sqekit import dispatch
+from sqekit.device_model import Core
+from sqekit.dispatch import cli, receiving
+
+GRANITE = Path(__file__).parents[2] / "examples" / "data" / "granite-layer12.npz"
+
+
+@pytest.fixture
+def command(capsys):
+    def run(*arguments):
+        status = cli.main([str(argument) for argument in arguments])
+        return status, "".join(capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(call=None, **changes):
+        arrays = dict(call or make_call())
+        arrays["x"] = arrays.pop("xs")
+        np.savez(tmp_path / "in.npz", **{k: v for k, v in (arrays | changes).items() if v is not None})
+        return tmp_path / "in.npz"
+
+    return save
+
+
+def test_granite(command):
+    status, text = command(GRANITE)
+    assert status == 0
+    assert "4 ranks x 32 tokens, hidden 1024, float16, top-8 of 32 experts" in text
+    assert "2 to 69 tokens per expert" in text
+    assert "2.0 MiB in 1,024 rows" in text
+    assert " 0 SQEs" in text
+    assert "bit-exact against the reference; no hazard" in text
+
+
+def test_granite_through_the_rings(command):
+    status, text = command(GRANITE, "--comm-alg", "sdma_only")
+    assert status == 0
+    assert "SDMA 2.0 MiB" in text
+
+
+def test_preset(command):
+    status, text = command("--preset", "deepseek-v3", "--ranks", 2, "--quant-mode", 2, "--no-check")
+    assert status == 0
+    assert "2 ranks x 128 tokens, hidden 7168, bfloat16 to int8 (quant_mode 2), top-8 of 256 experts" in text
+    assert "ordering not checked" in text
+
+
+def test_compare_shows_both_loops(command):
+    status, text = command(GRANITE, "--compare", "--cores", 2)
+    table = {line[:12].strip(): line[12:].replace(",", "").split() for line in text.splitlines()}
+    assert (status, table["receive loop"]) == (0, ["batched", "per_fragment"])
+    assert int(table["batches"][0]) < 100 < int(table["batches"][1])
+
+
+def test_out_holds_each_ranks_outputs(command, saved, tmp_path):
+    call = make_call(
+        dtype=BFLOAT16, weighted=True, quant_mode=4, y_dtype="e4m3", x_active_mask=np.ones((2, 4), bool)
+    )
+    assert command(saved(call), "--out", tmp_path / "out.npz")[0] == 0
+    with np.load(tmp_path / "out.npz") as out:
+        assert (out["version"], out["ep_world_size"], out["expand_x_dtype"]) == (1, 2, "e4m3")
+        assert out["expand_x_0"].dtype == out["dynamic_scales_0"].dtype == np.uint8
+        for rank, output in enumerate(dispatch.reference.dispatch(**call)):
+            for name, array in output.arrays().items():
+                assert out[f"{name}_{rank}"].tobytes() == array.tobytes()
+
+
+def test_a_failed_write_keeps_the_old_file_and_leaves_no_other(command, saved, tmp_path, monkeypatch):
+    def fill_the_disk(stream, **arrays):
+        stream.write(b"half")
+        raise OSError(28, "No space left on device")
+
+    source, out = saved(), tmp_path / "out.npz"
+    out.write_bytes(b"old")
+    monkeypatch.setattr(np, "savez", fill_the_disk)
+    status, text = command(source, "--out", out)
+    assert (status, out.read_bytes(), set(tmp_path.iterdir())) == (2, b"old", {source, out})
+    assert "No space left" in text
+
+
+def test_a_mismatch_fails_and_saves_nothing(command, saved, tmp_path, monkeypatch):
+    copy_out = receiving.Receiver.copy_out
+    monkeypatch.setattr(
+        receiving.Receiver, "copy_out", lambda self, local, *rest: copy_out(self, local + 2, *rest)
+    )
+    status, text = command(saved(), "--no-check", "--out", tmp_path / "out.npz")
+    assert (status, (tmp_path / "out.npz").exists()) == (1, False)
+    assert "MISMATCH" in text
+    assert "rank 0: expand_x differs" in text
+
+
+def test_a_hazard_fails(command, saved, monkeypatch):
+    sync = Core.sync
+    monkeypatch.setattr(Core, "sync", lambda core, event, id=0: event == "MTE2_MTE3" or sync(core, event, id))
+    status, text = command(saved())
+    assert status == 1
+    assert "race" in text
+    assert "verdict  HAZARD" in text
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"expert_ids": None}, "missing expert_ids; it holds moe_expert_num, x"),
+        ({"expert_scale": np.ones(3)}, "unknown key 'expert_scale'; did you mean 'expert_scales'?"),
+        ({"x": np.zeros((4, 1024), np.float16)}, "x has shape (4, 1024); expected (ranks, tokens, hidden)"),
+        ({"x": np.zeros((2, 4, 1024), np.float32)}, "is float32; allowed: float16, bfloat16"),
+        ({"x": np.zeros((2, 4, 1024), "V1")}, "name their type with x_dtype"),
+        ({"x": np.array([{}, []], object)}, "x holds pickled Python objects"),
+        ({"expert_ids": np.zeros((3, 4, 2), int)}, "expert_ids has 3 entries"),
+        ({"expert_ids": np.full((2, 4, 2), "a")}, "expected integers"),
+        ({"expert_scales": np.float32(1)}, "expert_scales must hold one tensor for each of the 2 ranks"),
+        ({"moe_expert_num": [4, 4]}, "moe_expert_num is int64 of shape (2,); expected one integer"),
+        ({"y_dtype": 3}, "expected one string"),
+    ],
+)
+def test_wrong_contents(command, saved, changes, message):
+    status, text = command(saved(**changes))
+    assert status == 2
+    assert message in text
+
+
+def test_damaged_files(command, saved, tmp_path):
+    path = saved(make_call(batch=1, hidden=8))
+    whole, random = path.read_bytes(), np.random.default_rng(0)
+    np.save(single := io.BytesIO(), np.zeros(3))
+    for content in (b"", b"x,expert_ids\n", single.getvalue(), whole[:-30]):
+        path.write_bytes(content)
+        assert command(path) == (
+            2,
+            f"sqe-dispatch: error: {path} is not an .npz file, or is damaged: File is not a zip file\n",
+        )
+    for position in range(len(whole)):
+        path.write_bytes(
+            whole[:position] + bytes([whole[position] ^ random.integers(1, 256)]) + whole[position + 1 :]
+        )
+        assert command(path)[0] == 2  # if the damage is harmless, the hidden size is refused
+
+
+def test_a_header_that_claims_a_huge_array(command, saved):
+    path = saved(x=None)
+    with zipfile.ZipFile(path, "a") as archive, archive.open("x.npy", "w") as member:
+        np.lib.format.write_array_header_1_0(
+            member, {"descr": "<f2", "fortran_order": False, "shape": (2, 10**12, 8)}
+        )
+    status, text = command(path)
+    assert status == 2
+    assert "x claims 32000000000000 bytes" in text
+
+
+def test_wrong_options(command, saved, tmp_path):
+    source = saved()
+    for arguments, message in [
+        ([tmp_path / "none.npz"], "No such file"),
+        ([tmp_path], "Is a directory"),
+        ([source, "--ranks", 4], "--ranks goes with --preset"),
+        ([source, "--out", source], "would overwrite the input"),
+        ([source, "--out", tmp_path / "none" / "out.npz"], "no such directory"),
+        ([source, "--compare", "--comm-alg", "sdma_only"], "--compare is for fullmesh_v2"),
+        ([source, "--window-bytes", 1000], "the window has 1000 bytes"),
+        (["--preset", "deepseek-v3", "--ranks", 3], "a multiple of the 3 routed ranks"),
+    ]:
+        status, text = command(*arguments)
+        assert status == 2
+        assert message in text
