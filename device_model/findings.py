@@ -54,6 +54,7 @@ class Access:
     file: str
     line: int
     function: str
+    callers: tuple[str, ...] = ()
     sqe: str | None = None
     """The entry's 64 bytes in hex."""
     decoded: str | None = None
@@ -65,6 +66,7 @@ class Access:
         if self.line:
             source = linecache.getline(self.file, self.line).strip()
             lines.append(f"  {self.file}:{self.line}{': ' * bool(source)}{source}")
+        lines += [f"    called from {caller}" for caller in self.callers]
         if self.decoded:
             lines.append(f"  {self.decoded}")
         return "\n".join(lines)
@@ -103,7 +105,7 @@ class Finding:
         def placed(fields: dict[str, Any]) -> dict[str, Any]:
             return fields | {"place": fields["place"] and Place(**fields["place"])}
 
-        accesses = tuple(Access(**placed(access)) for access in data["accesses"])
+        accesses = tuple(Access(**placed(one | {"callers": tuple(one.get("callers", ()))})) for one in data["accesses"])
         fields: dict[str, Any] = placed(data) | {"accesses": accesses, "details": tuple(data["details"])}
         return cls(**fields)
 

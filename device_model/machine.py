@@ -62,7 +62,8 @@ class Machine:
         self._finalizer.atexit = False
         self._port = lib.machine_port(self._handle)
         self._port.step_limit = _NO_LIMIT
-        self._scheduler: Scheduler | None = None
+        self.services: dict[str, Any] = {}
+        """What the layers above keep with this machine, such as the driver's workspace."""
         self.faults, self.runner, self.reporter = Faults(self), Runner(self), Reporter(self)
         self._supervisors = supervisors.get()
         for supervisor in self._supervisors:
@@ -99,12 +100,12 @@ class Machine:
     @property
     def scheduler(self) -> Scheduler | None:
         """Who makes the run's choices. None is the walk that `seed` fixes."""
-        return self._scheduler
+        return self.runner.scheduler
 
     @scheduler.setter
     def scheduler(self, scheduler: Scheduler | None) -> None:
         self.host_handle()
-        self._scheduler = scheduler
+        self.runner.scheduler = scheduler
         self._port.external_scheduler = scheduler is not None
 
     def limit_operations(self, limit: int) -> None:

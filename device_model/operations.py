@@ -66,6 +66,7 @@ def access_of(machine: Machine, op: Any, writes: bool) -> Access:
         file=location.file,
         line=location.line,
         function=location.function,
+        callers=location.callers,
         sqe=entry.hex() if entry else None,
         decoded=repr(sqe.decode(entry, gen=machine.profile.generation)) if entry else None,
     )

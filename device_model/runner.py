@@ -14,6 +14,7 @@ from .streams import Stream
 
 if TYPE_CHECKING:
     from .machine import Machine
+    from .scheduling import Scheduler
     from .vector_core import Core
 
 _RESUME, _VECTOR, _LAUNCH_DONE, _CHOOSE = (
@@ -22,6 +23,7 @@ _RESUME, _VECTOR, _LAUNCH_DONE, _CHOOSE = (
     lib.NEXT_LAUNCH_DONE,
     lib.NEXT_CHOOSE,
 )
+_run, _step_task, _unpack = lib.machine_run, lib.machine_step, ffi.unpack
 
 
 def _compute(core: Core) -> None:
@@ -46,7 +48,8 @@ class Runner:
         self.seats: dict[int, tuple[Core, greenlet]] = {}
         self.hub = getcurrent()
         self.running = False
-        self._ready = ffi.new("int[]", 64)
+        self.scheduler: Scheduler | None = None
+        self._handle, self._port = machine.handle, machine.port
 
     def stream(self, pe: int, number: int) -> Stream:
         if (pe, number) not in self.streams:
@@ -88,47 +91,63 @@ class Runner:
         machine.reporter.raise_errors()
 
     def _loop(self, awaited: list[Stream], drain: bool) -> int:
-        handle, seats, step = self._machine.handle, self.seats, lib.machine_run
+        handle, seats = self._handle, self.seats
         for stream in self.streams.values():
             stream.start()
         waiting = len(self.busy(awaited))
         if not waiting and not drain:
             return int(lib.NEXT_CONTINUE)
-        event: int = step(handle)
+        event = self.settle(_run(handle))
         while True:
-            kind = event & 7
-            if kind == _RESUME:
-                event = seats[event >> 3][1].switch() or step(handle)
-            elif kind == _VECTOR:
-                _compute(seats[event >> 3][0])
-                event = step(handle)
-            elif kind == _CHOOSE:
-                event = self._choose()
-            elif kind == _LAUNCH_DONE:
+            if event & 7 == _RESUME:
+                event = self.settle(seats[event >> 3][1].switch())
+            elif event & 7 == _LAUNCH_DONE:
                 stream = self.streams[Actor.of(event >> 3)[:2]]
                 stream.end()
                 stream.start()
                 if not self.busy(awaited) and (not drain or self.busy(self.streams.values())):
                     return event
-                event = step(handle)
+                event = self.settle(_run(handle))
             else:
                 return event
 
-    def _choose(self) -> int:
-        handle, scheduler = self._machine.handle, self._machine.scheduler
-        assert scheduler is not None
-        while (count := lib.machine_ready(handle, self._ready, len(self._ready))) > len(self._ready):
-            self._ready = ffi.new("int[]", 2 * count)
-        task = scheduler.pick(ffi.unpack(self._ready, count))
-        variants = lib.machine_variants(handle, task)
-        variant = scheduler.draw(task, variants) if variants > 1 else 0
-        if not 0 <= variant < variants:
-            raise ValueError(f"the scheduler chose variant {variant} of task {task}, which has {variants}")
-        return lib.machine_step(handle, task, variant)  # type: ignore[no-any-return]
+    def settle(self, event: int) -> int:
+        """Does vector arithmetic and asks the scheduler, which need no change of greenlet."""
+        while True:
+            if event & 7 == _CHOOSE:
+                task = self.scheduler.pick(_unpack(self._port.ready, event >> 3))  # type: ignore[union-attr]
+                event = _step_task(self._handle, task, -1)
+                if event < 0:
+                    event = self._step_variant(task, -event)
+            elif event & 7 == _VECTOR:
+                _compute(self.seats[event >> 3][0])
+                event = _run(self._handle)
+            else:
+                return event
+
+    def _step_variant(self, task: int, variants: int) -> int:
+        assert self.scheduler is not None
+        variant = self.scheduler.draw(task, variants) if variants > 1 else 0
+        if variant < 0 or (event := _step_task(self._handle, task, variant)) < 0:
+            raise ValueError(f"the scheduler chose variant {variant} of task {task}, which cannot move so")
+        return int(event)
+
+    def hand_over(self, event: int, own_turn: int) -> None:
+        """Called by a kernel's greenlet. Returns at the event `own_turn`, which resumes its core."""
+        try:
+            event = self.settle(event)
+        except BaseException as error:
+            self.hub.throw(type(error), error, error.__traceback__)  # not this kernel's to catch
+        if event == own_turn:
+            return
+        # A greenlet that has not started must start from the hub, or their stacks would nest.
+        if event & 7 == _RESUME and (thread := self.seats[event >> 3][1]):
+            thread.switch()
+        else:
+            self.hub.switch(event)
 
     def sees_older(self, core: Core) -> bool:
-        scheduler = self._machine.scheduler
-        return scheduler is None or not scheduler.draw(core.actor.id * lib.LANES, 2)
+        return self.scheduler is None or not self.scheduler.draw(core.actor.id * lib.LANES, 2)
 
     def give_up(self) -> None:
         """Drops every launch. Memory and queues stay as they are, so that they can be inspected."""

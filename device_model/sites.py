@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from sys import _getframe
 from types import CodeType, FrameType
@@ -13,6 +13,8 @@ class Location:
     file: str
     line: int
     function: str = ""
+    callers: tuple[str, ...] = field(default=(), compare=False)
+    """For native code: each "file:line" that led here, innermost first."""
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"

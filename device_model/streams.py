@@ -35,7 +35,7 @@ def _run_kernel(core: Core, launch: Launch) -> int:
         raise
     if hasattr(result, "send") or hasattr(result, "asend"):
         raise TypeError("a kernel is an ordinary function: one with `yield` or `async` would never run")
-    return lib.core_finish(core.handle)  # type: ignore[no-any-return]
+    return core.finish()
 
 
 class Stream:

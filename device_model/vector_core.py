@@ -63,6 +63,7 @@ class Core:
         self.scratchpad = {}
         self.vector_work: deque[tuple[Callable[..., Any], Any, tuple[Any, ...], int]] = deque()
         self._footprints = Footprints(self.ub)
+        self._own_turn = lib.NEXT_RESUME | actor.id << _NEXT_BITS
         self._port, self._runner = machine.port, machine.runner
 
     def __repr__(self) -> str:
@@ -77,13 +78,17 @@ class Core:
     def pause(self, event: int) -> None:
         """Hands a nonzero result of the C core to the scheduler, and returns when this core's turn comes."""
         if event & _NEXT_MASK != _NEXT_REFUSED:
-            self._runner.hub.switch(event)
+            self._runner.hand_over(event, self._own_turn)
         elif event >> _NEXT_BITS == lib.REFUSED_NOT_RUNNING:
             raise RuntimeError(
                 f"{self.actor} works only in its own kernel, and not in a vector or poll function"
             )
         else:
             raise ValueError(_REFUSALS[event >> _NEXT_BITS])
+
+    def finish(self) -> int:
+        """Called when the kernel returns. The result is the scheduler's next event."""
+        return lib.core_finish(self.handle)  # type: ignore[no-any-return]
 
     @property
     def counters(self) -> Counters:

@@ -10,9 +10,9 @@ from .workspace import CHANNEL_INFO, LINE, WORD
 
 _SQE_SIZE = sqe.SQE_SIZE
 _TAIL_AT = CHANNEL_INFO.field("sq_tail").bit_offset // 8
-_IDS = struct.Struct("<HH")  # the stream id and the task id, which both generations keep side by side
-_IDS_AT = sqe.LAYOUTS["header_v1"].field("rt_streamid").bit_offset // 8
-_IDS_END = _IDS_AT + _IDS.size
+_HEADER = sqe.LAYOUTS["header_v1"]  # v2 keeps its stream id and task id in the same place
+_IDS_AT, _IDS_END = _HEADER.field("rt_streamid").bit_offset // 8, _HEADER.field("task_id").end // 8
+_NUMBERED = struct.Struct(f"<{_IDS_AT}sHH{_SQE_SIZE - _IDS_END}s")
 _TOKEN = struct.Struct("<Q")
 _TOKEN_AT = 8  # SHMEM's quiet uses the first word of the same line, and expects to find it 0
 
@@ -36,14 +36,12 @@ class Channel:
         self.send_flag = workspace_address + workspace.send_flag_at(number)
         self.done_flag = workspace_address + workspace.done_flag_at(number)
         self._flag_entry = sqe.copy(gen=self.generation, src=self.send_flag, dst=self.done_flag, length=LINE)
+        self._token = b""
         # `_room` slots are known to be free from `_posted_tail` on.
         self._posted_tail, self._room = -1, 0
 
     def slot_address(self, slot: int) -> int:
         return self.sq_base + _SQE_SIZE * (slot % self.sq_depth)
-
-    def task_id(self, slot: int) -> int:
-        return (slot % self.sq_depth - self.sq_head) & 0xFFFF
 
     def load_notify_id(self) -> int:
         address = self._workspace + workspace.notify_id_at(self.number)
@@ -52,7 +50,8 @@ class Channel:
     def load_tail(self) -> int:
         core = self._core
         core.dcci(self.tail_address)  # another core, or a DMA, may have stored the tail since we cached it
-        return int.from_bytes(core.load(self.tail_address, WORD.size), "little")
+        tail: int = WORD.unpack(core.load(self.tail_address, 4))[0]
+        return tail
 
     def wait_for_room(self, tail: int, slots: int) -> int:
         """Waits until that many slots are free, and returns how many are. One slot always stays empty."""
@@ -68,17 +67,18 @@ class Channel:
         """Stores all 64 bytes, with this slot's stream id and task id, and returns the next slot."""
         if len(entry) != _SQE_SIZE:
             raise ValueError(f"an SQE has {_SQE_SIZE} bytes, not {len(entry)}")
-        ids = _IDS.pack(self.stream_id, self.task_id(slot))
-        self._core.store(self.slot_address(slot), entry[:_IDS_AT] + ids + entry[_IDS_END:])
+        slot %= self.sq_depth
+        numbered = _NUMBERED.pack(entry, self.stream_id, (slot - self.sq_head) & 0xFFFF, entry[_IDS_END:])
+        self._core.store(self.sq_base + _SQE_SIZE * slot, numbered)
         return (slot + 1) % self.sq_depth
 
     def flush(self, first: int, count: int = 1) -> None:
         """Gets the slots into memory, where the engine reads them."""
-        core = self._core
-        if (wrapped := first % self.sq_depth + count - self.sq_depth) > 0:
+        core, first = self._core, first % self.sq_depth
+        if (wrapped := first + count - self.sq_depth) > 0:
             core.dcci(self.sq_base, wrapped * _SQE_SIZE)
             count -= wrapped
-        core.dcci(self.slot_address(first), count * _SQE_SIZE)
+        core.dcci(self.sq_base + _SQE_SIZE * first, count * _SQE_SIZE)
         core.pipe_barrier()  # the entries' sources may still be on their way out of UB
         core.fence()  # sources disagree on whether the barrier alone completes the flush
 
@@ -93,32 +93,31 @@ class Channel:
 
     def post(self, entries: Sequence[bytes]) -> None:
         """Publishes the entries behind one doorbell, or behind several if they outnumber the ring."""
-        tail = self.load_tail()
-        if tail != self._posted_tail:
-            self._room = 0
-        for start in range(0, len(entries), self.sq_depth - 1):
-            batch = entries[start : start + self.sq_depth - 1]
-            if self._room < len(batch):
-                # Waiting for half the ring, not for one slot, keeps a long stream from polling at every post.
-                self._room = self.wait_for_room(tail, max(len(batch), self.sq_depth // 2))
-            first = tail
-            for entry in batch:
-                tail = self.fill(tail, entry)
-            self.flush(first, len(batch))
-            self.ring(tail)
-            self.store_tail(tail)
-            self._posted_tail = tail
-            self._room -= len(batch)
+        count = len(entries)
+        if not 0 < count < self.sq_depth:
+            for start in range(0, count, self.sq_depth - 1):
+                self.post(entries[start : start + self.sq_depth - 1])
+            return
+        first = tail = self.load_tail()
+        if tail != self._posted_tail or self._room < count:
+            # Waiting for half the ring, not for one slot, keeps a long run from polling at every post.
+            self._room = self.wait_for_room(tail, max(count, self.sq_depth // 2))
+        for entry in entries:
+            tail = self.fill(tail, entry)
+        self.flush(first, count)
+        self.ring(tail)
+        self.store_tail(tail)
+        self._posted_tail = tail
+        self._room -= count
 
-    def post_flag(self) -> bytes:
+    def post_flag(self) -> None:
         """Posts a copy of a new token to the done flag, which the engine reaches after all earlier entries."""
         core, address = self._core, self.send_flag + _TOKEN_AT
-        token = _TOKEN.pack(int.from_bytes(core.load(address, _TOKEN.size), "little") + 1)
-        core.store(address, token)
+        self._token = _TOKEN.pack(_TOKEN.unpack(core.load(address, 8))[0] + 1)
+        core.store(address, self._token)
         core.dcci(address)  # the engine reads memory; the post's barrier completes this flush too
         self.post((self._flag_entry,))
-        return token
 
-    def await_flag(self, token: bytes) -> None:
+    def await_flag(self) -> None:
         """A token is never used twice, so the flag needs no clearing and a late one fools nobody."""
-        self._core.poll(self.done_flag + _TOKEN_AT, _TOKEN.size, token.__eq__)
+        self._core.poll(self.done_flag + _TOKEN_AT, 8, self._token.__eq__)

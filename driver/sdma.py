@@ -96,7 +96,9 @@ class Sdma:
         core = self._core
         outer, core.site = core.site, caller_site()
         try:
-            for channel, token in [(channel, channel.post_flag()) for channel in self.channels]:
-                channel.await_flag(token)
+            for channel in self.channels:
+                channel.post_flag()
+            for channel in self.channels:
+                channel.await_flag()
         finally:
             core.site = outer

@@ -105,6 +105,7 @@ typedef struct { int what, task; uint64_t step, address, extent, other; OpInfo o
 /* What Python reads and sets without a call. */
 typedef struct {
     char *bytes;
+    int *ready; /* NEXT_CHOOSE's argument counts them */
     uint64_t steps, errors, step_limit;
     _Bool external_scheduler;
     int findings, journal_mask;
@@ -130,8 +131,6 @@ void machine_audit_rings(Machine *m);
 void machine_audit_completions(Machine *m);
 
 int machine_run(Machine *m);
-int machine_ready(Machine *m, int *tasks, int room);
-int machine_variants(Machine *m, int task);
 int machine_step(Machine *m, int task, int variant);
 
 _Bool host_read(Machine *m, int64_t site, uint64_t address, uint64_t length);
@@ -180,3 +179,10 @@ int core_poll_wait(Core *c);
 int core_poll_ages(Core *c);
 char *core_poll_value(Core *c, int age);
 int core_poll_accept(Core *c, int age);
+
+/* For native kernels. */
+enum { PEEK_UNREACHABLE = 1, PEEK_UNCACHEABLE = 2, PEEK_CACHED = 4 };
+int core_peek(Core *c, int64_t address, int64_t length, char *out);
+_Bool core_is_undefined(Core *c, int64_t address, int64_t length);
+int core_poll_keep(Core *c, int age);
+int core_fill(Core *c, int64_t site, int64_t target, int64_t length, int64_t rows, int64_t stride, uint64_t pattern);

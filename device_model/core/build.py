@@ -19,11 +19,22 @@ def generated_declarations() -> str:
     return f"{header.c_header()}\n{rules.c_rules()}"
 
 
+# cffi gives up the GIL and saves errno around each call. Calls are short, and that would be a fifth of one.
+SHORT_CALLS = "".join(
+    f"#undef {name}\n#define {name}{arguments}\n"
+    for name, arguments in [
+        ("Py_BEGIN_ALLOW_THREADS", ""),
+        ("Py_END_ALLOW_THREADS", ""),
+        ("_cffi_restore_errno", "()"),
+        ("_cffi_save_errno", "()"),
+    ]
+)
+
 builder = FFI()
 builder.cdef((HERE / "api.h").read_text(encoding="utf-8"))
 builder.set_source(
     "sqekit.device_model._core",
-    f'{generated_declarations()}\n#include "unit.c"\n',
+    f'{SHORT_CALLS}{generated_declarations()}\n#include "unit.c"\n',
     include_dirs=[str(HERE)],
     libraries=["m"],
     extra_compile_args=["-std=gnu11", "-O3", "-fno-strict-aliasing"],

@@ -30,6 +30,17 @@ static bool value_is_known(const Access *a, const View *view, const Cell *cell)
     return false;
 }
 
+/* Like blocks are judged only once, so the overlap is worked out from the two spans where they are dense. */
+static Span shared_bytes(const Access *a, const Op *earlier, uint64_t address, uint32_t length)
+{
+    Range found = {address, address + length}, mine = span_hull(a->span);
+    Span other = ranges_meet(span_hull(earlier->info.target), found) ? earlier->info.target : earlier->info.source;
+    Range theirs = span_hull(other);
+    if (a->span.stride != a->span.length || other.stride != other.length || !ranges_meet(theirs, found))
+        return span_of(address, length);
+    return span_of(MAX(mine.low, theirs.low), MIN(mine.high, theirs.high) - MAX(mine.low, theirs.low));
+}
+
 static FindingInfo *conflict(Access *a, int cause, bool harmless, Op *earlier, uint64_t address, uint32_t length)
 {
     if (earlier->widening || a->op->widening)
@@ -37,7 +48,8 @@ static FindingInfo *conflict(Access *a, int cause, bool harmless, Op *earlier, u
     else if (cause == CAUSE_RACE && earlier->cached && earlier->info.kind == OP_STORE &&
              view_knows(a->view, earlier->issued))
         cause = CAUSE_UNFLUSHED_STORE;
-    return report(a->m, cause, harmless ? SEVERITY_NOTE : SEVERITY_ERROR, earlier, a->op, span_of(address, length));
+    return report(a->m, cause, harmless ? SEVERITY_NOTE : SEVERITY_ERROR, earlier, a->op,
+                  cause == CAUSE_RACE ? shared_bytes(a, earlier, address, length) : span_of(address, length));
 }
 
 static const uint8_t *stored_bytes(const Op *store, uint64_t address)
@@ -51,8 +63,8 @@ static bool follows_writes(Access *a, const View *view, int cause, Cell *cell, u
     bool follows = is_known(a, view, cell, cell->write), last_known = follows;
     if (!follows) {
         FindingInfo *finding = conflict(a, cause, value_is_known(a, view, cell), cell->write, address, length);
-        if (a->incoming.address)
-            sample(finding, AT(address + a->incoming_shift), AT(address));
+        if (a->filled && finding && finding->cause != CAUSE_RACE)
+            sample(finding, stored_bytes(a->op, address), AT(address));
     }
     EACH_MARK(mark, cell) {
         if ((mark->kind != MARK_WRITE && mark->kind != MARK_DIRTY) || is_known(a, view, cell, mark->op))
@@ -61,7 +73,7 @@ static bool follows_writes(Access *a, const View *view, int cause, Cell *cell, u
         bool dirty = mark->kind == MARK_DIRTY, value_known = value_is_known(a, view, cell);
         bool harmless = dirty ? mark->op->repeats && is_defined(a, cell) && (last_known || value_known) : value_known;
         FindingInfo *finding = conflict(a, cause, harmless, mark->op, address, length);
-        if (dirty)
+        if (dirty && finding && finding->cause != CAUSE_RACE)
             sample(finding, AT(address), stored_bytes(mark->op, address));
     }
     return follows;
@@ -107,9 +119,15 @@ static Cell *read_rule(Access *a, Cell *cell, uint64_t address, uint32_t length)
 
 static bool writes_same_bytes(Access *a, const uint8_t *others, uint64_t address, uint32_t length)
 {
-    bool same = a->incoming.address && !a->op->atomic && !memcmp(AT(address + a->incoming_shift), others, length);
-    a->unrepeatable |= same;
-    return same;
+    if (!a->incoming.address || a->op->atomic)
+        return false;
+    for (uint64_t done = 0, part; done < length; done += part) {
+        uint64_t offset = address + done - a->span.address, row = offset / a->span.stride, column = offset % a->span.stride;
+        part = MIN(length - done, a->span.length - column);
+        if (memcmp(AT(a->incoming.address + row * a->incoming.stride + column), others + done, part))
+            return false;
+    }
+    return a->unrepeatable = a->by_value = true;
 }
 
 /* Reports what a write fails to follow. Returns whether it only repeats the present value. */
@@ -202,6 +220,7 @@ static Cell *written(Access *a, Cell *cell, uint64_t address, uint32_t length, b
 
 static Cell *write_rule(Access *a, Cell *cell, uint64_t address, uint32_t length)
 {
+    a->by_value = a->op->widening;
     if (a->op->widening && cell->write && is_defined(a, cell) && !all_bytes_are(AT(address), length, 0))
         conflict(a, CAUSE_WIDENED_WRITE, false, cell->write, address, length);
     return written(a, cell, address, length, judge_write(a, cell, address, length));
@@ -232,8 +251,6 @@ static Cell *hold_rule(Access *a, Cell *cell, uint64_t address, uint32_t length)
 static bool check_read(Machine *m, Op *op, Region *region, Span span, const View *filled)
 {
     Access a = {m, op, &op->view, region, read_rule, .filled = filled};
-    if (filled)
-        a.incoming = span_of((uintptr_t)stored_bytes(op, span.address), span.length);
     if (m->config.check)
         shadow_visit(&a, span);
     return a.met_undefined;

@@ -246,18 +246,24 @@ int core_poll_ages(Core *c)
     return c->spin.watching ? 0 : flag_ages(c->m, c->poll);
 }
 
-int core_poll_accept(Core *c, int age)
+static void poll_acquire(Core *c, int age)
 {
     Op *op = c->poll;
     c->poll = NULL;
-    if (age < 0) {
-        op_release(c->m, op);
-        return NEXT_CONTINUE;
-    }
     if (c->m->config.check && !age)
         check_defined(c->m, op, op->source, op->info.source);
     scalar_flag_read(c, op, age);
     spin_note_read(c, op, op->source);
+}
+
+int core_poll_accept(Core *c, int age)
+{
+    Op *op = c->poll;
+    if (age < 0) {
+        op_assign(c->m, &c->poll, NULL);
+        return NEXT_CONTINUE;
+    }
+    poll_acquire(c, age);
     return conclude(c, op);
 }
 

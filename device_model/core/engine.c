@@ -192,11 +192,7 @@ static void engine_produce(Op *op, Span source, Span target)
         memcpy(out, op->info.bytes + offsetof(sqe_rt_write_value_v1_t, write_value_part0) + offset, target.length);
     } else {
         uint32_t pattern = ENTRY(op, rt_memcpy_v2)->dst_addr_low;
-        uint64_t filled = MIN(target.length, sizeof pattern);
-        for (uint64_t index = 0; index < filled; index++)
-            out[index] = pattern >> (offset + index) % sizeof pattern * CHAR_BIT;
-        for (; filled < target.length; filled *= 2)
-            memcpy(out + filled, out, MIN(filled, target.length - filled));
+        repeat_pattern(out, target.length, (const uint8_t *)&pattern, sizeof pattern, offset);
     }
 }
 

@@ -65,8 +65,6 @@ static FindingInfo *report_error(Machine *m, int cause, Op *op, Span place, int6
 
 static void sample(FindingInfo *finding, const uint8_t *seen, const uint8_t *intended)
 {
-    if (!finding)
-        return;
     uint64_t start = 0;
     while (start < finding->length && seen[start] == intended[start])
         start++;

@@ -110,12 +110,13 @@ struct Access {
     CellRule *cell_rule;
     BlockRule *block_rule;  /* replaces the cell rule where more than the bytes accessed change */
     const View *filled;     /* when a load's line was fetched */
-    Span incoming;          /* the bytes being written, if known */
-    int64_t incoming_shift; /* from an address being written to its incoming byte */
+    Span span, incoming;    /* the bytes accessed and, if known, those being written */
     int age;
     bool met_undefined;
     Range consulted;        /* the block's bytes on which the rule's outcome depends */
     bool unrepeatable;
+    bool by_value;          /* the latest cell's outcome depends on its bytes */
+    Cell *last, *last_became;
 };
 static void shadow_visit(Access *a, Span span);
 static Block *block_rewrite(Access *a, CellRule *rule, Block *block, uint64_t base, uint32_t low, uint32_t high);
@@ -331,6 +332,7 @@ struct Machine {
     size_t result_room, finding_room, journal_room;
 
     VECTOR(Task *) ready;
+    VECTOR(int) offered;
     VECTOR(Stream *) ended;
     Core *running, *focus;
     int task;

@@ -133,6 +133,25 @@ static int step_at_random(Machine *m, Task *task)
     return pipe_run(c, lane, op, draws_split(m) ? draw(m, transfer_variants(m, op)) : WHOLE);
 }
 
+static int compare_ids(const void *a, const void *b)
+{
+    return *(const int *)a - *(const int *)b;
+}
+
+/* Lists in the port the tasks that can move, in ascending order. */
+static int offer_choice(Machine *m)
+{
+    m->offered.count = 0;
+    EACH(task, m->ready)
+        PUSH(m, m->offered, (*task)->id);
+    EACH(core, m->cores)
+        if ((*core)->cache.dirty.count && !m->device[(*core)->device].lost)
+            PUSH(m, m->offered, (*core)->task[LANE_EVICT].id);
+    qsort(m->offered.item, m->offered.count, sizeof(int), compare_ids);
+    m->port.ready = m->offered.item;
+    return NEXT(NEXT_CHOOSE, (int)m->offered.count);
+}
+
 /* Runs the hardware until Python has something to do. Evictions alone never count as progress. */
 int machine_run(Machine *m)
 {
@@ -149,7 +168,7 @@ int machine_run(Machine *m)
                 return NEXT_IDLE;
             continue;
         }
-        int next = m->port.external_scheduler ? NEXT_CHOOSE : step_at_random(m, pick(m));
+        int next = m->port.external_scheduler ? offer_choice(m) : step_at_random(m, pick(m));
         if (next)
             return next;
     }
@@ -159,25 +178,6 @@ static int core_yield(Core *c)
 {
     int next = machine_run(c->m);
     return next == NEXT(NEXT_RESUME, c->actor) ? NEXT_CONTINUE : next;
-}
-
-static int compare_ids(const void *a, const void *b)
-{
-    return *(const int *)a - *(const int *)b;
-}
-
-/* Lists the tasks that can move, in ascending order, if they fit. Returns how many there are. */
-int machine_ready(Machine *m, int *tasks, int room)
-{
-    int count = 0;
-    EACH(task, m->ready)
-        if (count++ < room)
-            tasks[count - 1] = (*task)->id;
-    EACH(core, m->cores)
-        if ((*core)->cache.dirty.count && !m->device[(*core)->device].lost && count++ < room)
-            tasks[count - 1] = (*core)->task[LANE_EVICT].id;
-    qsort(tasks, MIN(count, room), sizeof *tasks, compare_ids);
-    return count;
 }
 
 static Task *task_find(Machine *m, int id)
@@ -191,15 +191,16 @@ static Task *task_find(Machine *m, int id)
     return NULL;
 }
 
-/* 0 for a task that cannot move. */
-int machine_variants(Machine *m, int id)
-{
-    Task *task = task_find(m, id);
-    return task ? MIN(task_variants(m, task), INT_MAX) : 0;
-}
-
+/* With variant -1 it steps only if there is just one, and otherwise returns minus their number.
+   It returns -1 for a task or a variant that does not exist. */
 int machine_step(Machine *m, int id, int variant)
 {
-    int next = task_step(m, task_find(m, id), variant);
+    Task *task = task_find(m, id);
+    int variants = task ? MIN(task_variants(m, task), INT_MAX) : 0;
+    if (variants > 1 && variant == -1)
+        return -variants;
+    if (variant < -1 || MAX(variant, 0) >= variants)
+        return -1;
+    int next = task_step(m, task, MAX(variant, 0));
     return next ? next : machine_run(m);
 }

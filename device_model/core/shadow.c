@@ -104,6 +104,33 @@ static void block_release(Machine *m, Block *block)
     pool_give(m, block, sizeof *block + block->segments * sizeof(Segment));
 }
 
+static bool cells_alike(const Cell *a, const Cell *b)
+{
+    return a->write == b->write && a->past == b->past && a->marks == b->marks && a->undefined == b->undefined &&
+           a->polled == b->polled && !memcmp(a->mark, b->mark, a->marks * sizeof(Mark));
+}
+
+static void remember_cell(Access *a, Cell *cell, Cell *became)
+{
+    Cell *last = a->last, *last_became = a->last_became;
+    a->last = cell ? cell_hold(cell) : NULL;
+    a->last_became = cell ? cell_hold(became) : NULL;
+    if (last)
+        cell_release(a->m, last), cell_release(a->m, last_became);
+}
+
+/* A cell often runs on over several blocks. It is judged once, and stays one cell. */
+static inline Cell *cell_after(Access *a, CellRule *rule, Cell *cell, uint64_t address, uint32_t length)
+{
+    if (cell == a->last)
+        return a->last_became;
+    a->by_value = false;
+    Cell *became = rule(a, cell, address, length);
+    if (rule == a->cell_rule && !a->by_value)
+        remember_cell(a, cell, became);
+    return became;
+}
+
 /* The block after `rule` has been applied to bytes low..high. The caller owns the result. */
 static Block *block_rewrite(Access *a, CellRule *rule, Block *block, uint64_t base, uint32_t low, uint32_t high)
 {
@@ -114,38 +141,38 @@ static Block *block_rewrite(Access *a, CellRule *rule, Block *block, uint64_t ba
     bool changed = false;
     for (uint32_t start = 0; start < BLOCK_BYTES; start = segment++->end) {
         uint32_t from = MAX(start, low), to = MIN(segment->end, high);
-        Cell *cell = from < to ? rule(a, segment->cell, base + from, to - from) : segment->cell;
+        Cell *cell = from < to ? cell_after(a, rule, segment->cell, base + from, to - from) : segment->cell;
         if (cell == segment->cell) {
-            result[count++] = *segment;
+            result[count++] = (Segment){cell_hold(cell), segment->end};
             continue;
         }
         changed = true;
         if (start < from)
-            result[count++] = (Segment){segment->cell, from};
-        Cell *left = count ? result[count - 1].cell : NULL;
+            result[count++] = (Segment){cell_hold(segment->cell), from};
+        result[count++] = (Segment){cell_hold(cell), to};
         /* Without this, a block once written in pieces would stay in pieces for ever. */
-        if (left && !left->marks && !cell->marks && !left->past && !cell->past && left->write == cell->write &&
-            left->undefined == cell->undefined && left->polled == cell->polled) {
-            cell_release(a->m, cell_hold(cell));
+        if (count > 1 && cells_alike(result[count - 2].cell, cell)) {
+            cell_release(a->m, result[--count].cell);
             result[count - 1].end = to;
-        } else {
-            result[count++] = (Segment){cell, to};
         }
         if (to < segment->end)
-            result[count++] = *segment;
+            result[count++] = (Segment){cell_hold(segment->cell), segment->end};
     }
-    if (!changed)
+    if (!changed) {
+        while (count)
+            cell_release(a->m, result[--count].cell);
         return block_hold(block);
+    }
     Block *fresh = pool_take(a->m, sizeof *fresh + count * sizeof(Segment));
     *fresh = (Block){1, count};
-    for (uint32_t index = 0; index < count; index++)
-        fresh->segment[index] = (Segment){cell_hold(result[index].cell), result[index].end};
+    memcpy(fresh->segment, result, count * sizeof(Segment));
     return fresh;
 }
 
 static void consult(Access *a, uint64_t address, uint32_t length)
 {
     uint64_t offset = address % BLOCK_BYTES;
+    a->by_value = true;
     a->consulted = (Range){MIN(a->consulted.low, offset), MAX(a->consulted.high, offset + length)};
 }
 
@@ -175,14 +202,14 @@ static void shadow_visit(Access *a, Span span)
     Region *region = a->region;
     Range hull = span_hull(span);
     region->touched = (Range){MIN(region->touched.low, hull.low), MAX(region->touched.high, hull.high)};
+    a->span = span;
     if (!span.stride)
         span.rows = 1;
-    else if (span.stride == span.length && (!a->incoming.address || a->incoming.stride == span.length))
+    else if (span.stride == span.length)
         span = span_of(span.address, span.length * span.rows);
     Change change = {0};
     for (uint64_t row = 0; row < span.rows; row++) {
         uint64_t address = span.address + row * span.stride, end = address + span.length;
-        a->incoming_shift = a->incoming.address + row * a->incoming.stride - address;
         Block **slot = &region->shadow[(address - region->info.base) / BLOCK_BYTES];
         for (uint64_t base = ALIGN_DOWN(address, BLOCK_BYTES); address < end; address = base += BLOCK_BYTES) {
             uint32_t low = address - base, high = MIN(end - base, BLOCK_BYTES);
@@ -199,6 +226,7 @@ static void shadow_visit(Access *a, Span span)
         }
     }
     change_settle(a->m, &change);
+    remember_cell(a, NULL, NULL);
 }
 
 /* The cell at an address; *end is where it stops. */

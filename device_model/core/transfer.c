@@ -54,6 +54,15 @@ static bool is_plain_copy(const Op *op)
     return op->info.source.rows && !op->atomic;
 }
 
+static void repeat_pattern(uint8_t *out, uint64_t length, const uint8_t *pattern, uint64_t size, uint64_t phase)
+{
+    uint64_t filled = MIN(length, size);
+    for (uint64_t index = 0; index < filled; index++)
+        out[index] = pattern[(phase + index) % size];
+    for (; filled < length; filled *= 2)
+        memcpy(out + filled, out, MIN(filled, length - filled));
+}
+
 static void move(Machine *m, Core *c, Op *op, Span source, Span target)
 {
     bool undefined = false;
@@ -67,11 +76,15 @@ static void move(Machine *m, Core *c, Op *op, Span source, Span target)
     check_write(m, op->arrival ? op->arrival : op, op->target, target, is_plain_copy(op) ? source : (Span){0});
     if (undefined)
         undefined_pass_on(m, op, op->target);
-    if (!is_plain_copy(op))
-        engine_produce(op, source, target);
-    else if (!op->repeats || op->remaining.count)
-        for (uint64_t row = 0; row < target.rows; row++)
-            memmove(AT(target.address + row * target.stride), AT(source.address + row * source.stride), target.length);
+    for (uint64_t row = 0; row < target.rows && (!op->repeats || op->remaining.count); row++) {
+        uint8_t *out = AT(target.address + row * target.stride);
+        if (is_plain_copy(op))
+            memmove(out, AT(source.address + row * source.stride), target.length);
+        else if (c)
+            repeat_pattern(out, target.length, op->info.bytes, sizeof(uint64_t), 0);
+        else
+            engine_produce(op, source, target);
+    }
     memory_written(m, op, op->target, target);
 }
 

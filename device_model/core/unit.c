@@ -16,6 +16,7 @@
 #include "pipes.c"
 #include "spin.c"
 #include "core.c"
+#include "peek.c"
 #include "sync.c"
 #include "launch.c"
 #include "queue.c"
