@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 # What the generated encoders raise for a bad value. They then call a slow function that names it.
 REFUSALS = (struct.error, LookupError, TypeError, OverflowError)
+# The sets of fields, per layout, that get their own encoder. A program has a few; a fuzzer has no end.
+MAX_PACKERS = 256
 
 
 class Source:
@@ -135,24 +137,37 @@ def whole_words(layout: Layout[Any]) -> list[Field]:
     return fields
 
 
-def encoder(layout: Layout[Any]) -> Callable[..., bytes]:
+def _packer(layout: Layout[Any], names: tuple[str, ...]) -> Callable[..., bytes] | None:
+    """A function of these fields' values, in order. None if they mix ways to name the same bits."""
+    variables, body = {name: name for name in names}, []
+    words = {field.name for field in whole_words(layout)}.issuperset(names)
+    for name, low, high in () if words else layout.joined:
+        if name in names and low.name not in names and high.name not in names:
+            body.append(f"{high.name}, {low.name} = divmod(_index({variables.pop(name)}), {low.mask + 1})")
+            variables |= {half.name: half.name for half in (low, high)}
+    fields = whole_words(layout) if words else layout.fields
+    if not {field.name for field in fields}.issuperset(variables):
+        return None
     source = Source(f"{layout.name}.encode")
-    names = [field.name for field in layout.fields]
-    # Not keyword-only, since CPython fills in those defaults from a dict, which doubles the time.
-    parameters = [f"{name}=0" for name in names] + [f"{pair.name}=None" for pair in layout.joined]
-    body, variables = [], {name: name for name in names}
-    for name, low, high in layout.joined:
-        body += [
-            f"if {name} is None: _{high.name}, _{low.name} = {high.name}, {low.name}",
-            f"elif {low.name} or {high.name}: raise LookupError",
-            f"else: _{high.name}, _{low.name} = divmod(_index({name}), {1 << low.bits})",
-        ]
-        variables |= {half.name: f"_{half.name}" for half in (low, high)}
-    body.append(f"return {pack_expression(source, layout.fields, variables, bytes(layout.size))}")
-    given = ", ".join(f"{name}={name}" for name in names + [pair.name for pair in layout.joined])
-    slowly = f"return {source.constant(layout.encode_slowly)}(dict(_unknown, {given}))"
-    lines = ["if not _unknown:", *indent(["try:", *indent(body), "except _refusals: pass"]), slowly]
-    return source.define("encode", ", ".join([*parameters, "**_unknown"]), lines)
+    body.append(f"return {pack_expression(source, fields, variables, bytes(layout.size))}")
+    return source.define("pack", ", ".join(names), body)
+
+
+def encoder(layout: Layout[Any]) -> Callable[..., bytes]:
+    """An encoder that generates code for each set of fields that it meets, and so costs only what is given."""
+    packers: dict[tuple[str, ...], Callable[..., bytes]] = {}
+
+    def encode(**fields: Any) -> bytes:
+        try:
+            return packers[tuple(fields)](*fields.values())
+        except REFUSALS:
+            pass
+        raw = layout.encode_slowly(fields)
+        if len(packers) < MAX_PACKERS and (packer := _packer(layout, tuple(fields))):
+            packers[tuple(fields)] = packer
+        return raw
+
+    return encode
 
 
 def eager_fields(layout: Layout[Any]) -> list[Field]:

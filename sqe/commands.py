@@ -185,7 +185,9 @@ class Command:
         from . import encoding
 
         options, records = self.options, []
-        if options.fields or (options.what != "-" and not options.json and not os.path.isfile(options.what)):
+        # Layouts and operations have names like Python's; anything else is a file.
+        is_name = options.what.replace("-", "_").isidentifier() and options.what != "-"
+        if options.fields or "=" in options.what or (is_name and not options.json):
             records.append(encoding.from_words(options.what, options.fields, options.gen))
         else:
             name, stream = self.open(options.what)

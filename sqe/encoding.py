@@ -56,11 +56,13 @@ def _by_layout(name: str, values: dict[str, Any]) -> bytes:
             if value.upper() not in by_name:
                 raise unknown_name(f"unknown {field}", value, map(str.lower, by_name))
             numbers[field] = by_name[value.upper()]
-    return layout.encode_slowly(numbers, base=bytes(layout.size))
+    return layout.encode_slowly(numbers)
 
 
 def from_words(name: str, words: list[str], gen: str | None) -> bytes:
     """A record from the name of a layout or of a builder, and `field=value` words."""
+    if "=" in name:
+        raise CodecError("name a layout or an operation first, as in: sqe encode sdma_v1 type=11")
     values = _assignments(words)
     if name in LAYOUTS or name in OPAQUE:
         if gen and layout_named(name).generation not in (gen, "both"):

@@ -15,6 +15,8 @@ from .layout import SQE_SIZE
 
 # The most that one "*" line may stand for.
 MAX_REPEAT = 1 << 28
+# A step in the addresses of up to this is taken for lost lines, and a longer one for another dump.
+MAX_GAP = 1024
 
 
 class _Piece(NamedTuple):
@@ -25,6 +27,10 @@ class _Piece(NamedTuple):
     swapped: bytes
     order: str | None
     width: int  # the bytes in the whole line
+
+    @property
+    def is_a_start(self) -> bool:
+        return self.width >= 16 and (looks_like_a_start(self.written) or looks_like_a_start(self.swapped))
 
 
 def _swap(data: bytes, size: int) -> bytes:
@@ -41,7 +47,7 @@ def _piece(number: int, line: HexLine, pad_to: int | None, order: str | None) ->
             raise InputError(f"a number is wider than the {pad_to // 2} bytes of those before it")
         groups = [group.zfill(pad_to) for group in groups]
     if odd := [group for group in groups if len(group) % 2]:
-        raise InputError(f"incomplete SQE: a group has {len(odd[0])} hex digits, which is not whole bytes")
+        raise InputError(f"{odd[0][:16]!r} has {len(odd[0])} digits: it is cut short, or is not hex")
     written = bytes.fromhex("".join(groups))
     sizes = {len(group) // 2 for group in groups}
     if sizes <= set(WORD_SIZES):
@@ -59,13 +65,15 @@ class _Joiner:
         self.size = size
         self.checks_order = size == SQE_SIZE and not is_order_given
         self.pending: list[_Piece] = []
+        self.has_begun = False
+        self.to_skip = 0  # what is still to come of a record that has lost a line
 
     def filled(self) -> int:
         return sum(len(piece.written) for piece in self.pending)
 
     def abandon(self, keep: int = 0) -> Iterator[Item]:
         """Give up the pending lines, but for the last `keep`."""
-        cut = len(self.pending) - keep
+        cut, self.to_skip = len(self.pending) - keep, 0
         lost, self.pending = self.pending[:cut], self.pending[cut:]
         if lost:
             count = sum(len(piece.written) for piece in lost)
@@ -73,6 +81,8 @@ class _Joiner:
 
     def realign(self, piece: _Piece) -> Iterator[Item]:
         """Before a line that would run over the end of a record, drop lines that cannot belong to it."""
+        if len(self.pending) == 1 and self.pending[0].width < piece.width and piece.is_a_start:
+            yield from self.abandon()
         if self.filled() + piece.width <= self.size or all(p.width == piece.width for p in self.pending):
             return
         total = piece.width
@@ -87,7 +97,7 @@ class _Joiner:
             yield from self.abandon(same)
 
     def add(self, piece: _Piece) -> Iterator[Item]:
-        start = 0
+        start, self.to_skip, self.has_begun = self.to_skip, max(self.to_skip - piece.width, 0), True
         while start < piece.width:
             stop = start + self.size - self.filled()
             self.pending.append(
@@ -110,11 +120,11 @@ class _Joiner:
 
 
 class _Addresses:
-    """Follows the address column. Its base is 16, or with od 8; the first step tells."""
+    """Follows the address column. Its base may be 16, 8 or 10; the first step tells."""
 
     def __init__(self, text: str, piece: _Piece) -> None:
         self.text, self.piece = text, piece
-        self.bases = [16, 8] if len(text) == 7 else [16, 10]
+        self.bases = [16, 8, 10] if len(text) == 7 else [16, 10]
         self.repeats = False
 
     def gaps(self, text: str) -> dict[int, int]:
@@ -145,7 +155,7 @@ class _Reader:
         self.joiner = _Joiner(size, is_order_given=order is not None)
         self.addresses: _Addresses | None = None
 
-    def run_on(self, address: str | None) -> Iterator[Item]:
+    def run_on(self, address: str | None, piece: _Piece | None = None) -> Iterator[Item]:
         """Fill in what "*" left out before `address`, or end the run if the address does not follow."""
         last = self.addresses
         missing = last.missing_lines(address) if last and address else None
@@ -154,12 +164,20 @@ class _Reader:
                 yield from self.joiner.add(last.piece)
             last.repeats = False
             return
+        gap = next(iter(last.gaps(address).values()), 0) if last and address else 0
+        filled = self.joiner.filled() - self.joiner.to_skip
         yield from self.joiner.abandon()
+        if piece and 0 < gap <= MAX_GAP and not piece.is_a_start:
+            self.joiner.to_skip = -(filled + gap) % self.size
+            if self.joiner.to_skip:
+                yield incomplete(f"line {piece.line}", f"{gap} bytes are missing before this line")
         if last and last.repeats:
             yield incomplete(f"line {last.piece.line + 1}", 'no offset says how many lines "*" stands for')
         self.addresses = None
 
     def feed(self, number: int, text: str) -> Iterator[Item]:
+        if text == "*" and not self.addresses and self.joiner.has_begun:
+            raise InputError('no offsets say how many lines "*" stands for: dump again with -v')
         if self.addresses and text == "*":
             self.addresses.repeats = True
             return
@@ -186,7 +204,7 @@ class _Reader:
             return
         piece = _piece(number, line, self.pad_to, self.order)
         if line.address or self.addresses:
-            yield from self.run_on(line.address)
+            yield from self.run_on(line.address, piece)
         elif not line.is_list:
             yield from self.joiner.realign(piece)
         if line.address and self.addresses:

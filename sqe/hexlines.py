@@ -7,6 +7,7 @@ from typing import NamedTuple
 from .found import InputError
 
 WORD_SIZES = (1, 2, 4, 8)
+MAX_REPEATS = 1 << 22
 
 _COMMENT = re.compile(r"/\*[^*]{0,400}\*/|(?:#|//).*")
 _ADDRESSED = re.compile(
@@ -15,7 +16,8 @@ _ADDRESSED = re.compile(
 )
 _GROUP = re.compile(r"(?:0x|\\x)?[0-9a-f]+")
 _SEPARATORS = re.compile(r"""(?:[\s,;{}()\[\]"'`|_-]|:|(?<=[0-9a-f])(?:u?l{1,2}|u|h)\b|(?=\\x))+""")
-_BYTES_LITERAL = re.compile(r"""\bb(['"]).*\\x.*\1""")
+_BYTES_LITERAL = re.compile(r"""\bb(?:'.*'|".*")""")
+_REPEATS = re.compile(r"(0x[0-9a-f]{1,16}) <repeats (\d{1,9}) times>")
 _PLAIN = re.compile(r"[0-9a-f]+")
 
 
@@ -28,6 +30,10 @@ class HexLine(NamedTuple):
     is_list: bool = False  # wrapped wherever the column ran out, like a C array
 
 
+def _characters(digits: str) -> str:
+    return re.sub("[^ -~]", ".", bytes.fromhex(digits).decode("latin-1")).lower().strip()
+
+
 def _addressed(text: str) -> HexLine | None:
     match = _ADDRESSED.match(text)
     if not match:
@@ -37,11 +43,22 @@ def _addressed(text: str) -> HexLine | None:
         return None
     run = re.compile(rf"(?:\s*{prefix}[0-9a-f]{{{width}}}(?!\S))+").match(text, match.start("groups"))
     assert run
-    groups = run[0].replace("0x", "").split()
-    characters = text[run.end() :].strip()
+    groups, characters = run[0].replace("0x", "").split(), text[run.end() :].strip()
+    # xxd's column of characters has no marks around it, and may itself look like groups.
+    before, _, after = text[run.start() :].partition("  ")
+    if (
+        len(before) < len(run[0])
+        and width % 2 == 0
+        and after.strip() == _characters(before.replace("0x", ""))
+    ):
+        groups, characters = before.split(), after.strip()
     # What may follow is a column with one character per byte, between two marks or not.
-    if width % 2 or len(characters) > len(groups) * width // 2 + 2 + width + 2 or (characters and width > 16):
+    if width % 2 or len(characters) > len(groups) * width // 2 + 2 + width + 2:
         return None
+    if width > 16 and characters and len(characters) > width // 2:
+        return None
+    if width == 6:
+        raise InputError("groups of 6 digits look like octal: dump again with od -tx1")
     order = None
     if prefix or (width == 4 and len(address) == 7 and not match["colon"]):  # gdb; hexdump and od -x
         order = "words"
@@ -67,10 +84,10 @@ def parse_line(original: str, record_size: int) -> HexLine | None:
     """The hex in a line, or None for a line of other text. A line of damaged hex is an error."""
     text = original.lower()
     if _PLAIN.fullmatch(text):
-        return HexLine([text])
+        return HexLine([text], "bytes" if len(text) == 2 * record_size else None)
     if line := _addressed(text):
         return line
-    if literal := _BYTES_LITERAL.match(original, max(original.find("b'"), original.find('b"'), 0)):
+    if "\\x" in text and (literal := _BYTES_LITERAL.search(original)):
         from ast import literal_eval
 
         try:
@@ -78,14 +95,19 @@ def parse_line(original: str, record_size: int) -> HexLine | None:
         except (SyntaxError, ValueError, AttributeError):
             raise InputError("this is not a valid Python bytes literal") from None
     text = _COMMENT.sub(" ", text)
+    if "<repeats" in text:
+        if sum(int(count) for _, count in _REPEATS.findall(text)) > MAX_REPEATS:
+            raise InputError(f"gdb's <repeats> stand for more than {MAX_REPEATS} numbers")
+        text = _REPEATS.sub(lambda match: ",".join([match[1]] * int(match[2])), text)
     if line := _plain(text):
         return line
     # After a label such as "slot 3:" or "uint8_t sqe[] =", a single small number is more likely a title.
     for mark in "={:":
-        line = _plain(text.rpartition(mark)[2]) if mark in text else None
-        if line and (len(line.groups) > 3 or len("".join(line.groups)) > 16 or "{" in text):
+        _, found, rest = text.rpartition(mark)
+        line = _plain(rest) if found else None
+        if line and (len(line.groups) > 3 or len("".join(line.groups)) > 16 or "{" in mark + rest):
             return line
-    tokens = _tokens(text)
+    tokens = _tokens(text.rpartition("= {")[2])
     hexadecimal = [token.removeprefix("0x") for token in tokens if _GROUP.fullmatch(token)]
     if whole := [token for token in hexadecimal if len(token) % (2 * record_size) == 0 and len(token) >= 64]:
         return HexLine(whole)
@@ -95,15 +117,18 @@ def parse_line(original: str, record_size: int) -> HexLine | None:
         others
         and digits >= 16
         and digits >= 0.85 * len("".join(tokens).replace("0x", "0"))
-        and not is_prose(others)
+        and not _is_prose(others)
     ):
         raise InputError(f"{others[0][:40]!r} is not hex")
     return None
 
 
-def is_prose(words: list[str]) -> bool:
+def _is_prose(words: list[str]) -> bool:
     """Whether some word has too few hex digits to be a mistyped group."""
-    return any(len(word) > 2 and len(re.findall("[0-9a-fx]", word)) < 0.6 * len(word) for word in words)
+    return any(
+        len(word) > 2 and word.isalpha() and len(re.findall("[0-9a-fx]", word)) < 0.6 * len(word)
+        for word in words
+    )
 
 
 def number_width(lines: Iterable[HexLine]) -> int | None:

@@ -13,7 +13,7 @@ from .layout import SQE_SIZE
 
 BLOCK_SIZE = 1 << 18
 HEAD_SIZE = 1 << 16
-MAX_LINE = 1 << 28
+MAX_LINE = 1 << 24
 
 _NOT_FOR_US = {
     b"\x1f\x8b\x08": "is compressed: pipe it through zcat",
@@ -79,15 +79,20 @@ def _is_binary(head: bytes) -> bool:
 def _text_form(sample: bytes, size: int) -> tuple[str, Note | None]:
     """Whether text is a log or a hex dump, with a warning if it seems to be both."""
     is_log = _LOG_LINE.search(sample) or logs.marker_for(sample)
-    if is_log:
-        sample = re.sub(rb"(?m)^.*(?:\[[A-Z]+\]|[Qq][Ee][:\[]).*", b"", sample)
-    digits = 0
-    for number, line in hexdump.hex_lines(sample, size):
-        digits += len("".join(line.groups))
-        if digits >= (2 * size if is_log else 16):
-            warning = Note(f"line {number}: skipped a hex dump in a log; --format hex reads it", is_loss=True)
-            return ("log", warning) if is_log else ("hex", None)
-    return "hex" if digits and not is_log and len(sample) < HEAD_SIZE else "log", None
+    if not is_log and len(sample) < HEAD_SIZE:
+        return "hex", None
+    # A program's output may go on for long before its first log line, and have a few numbers in it.
+    others = re.sub(rb"(?m)^.*(?:\[[A-Z]+\]|[Qq][Ee][:\[]).*", b"", sample) if is_log else sample
+    dumped = {
+        number: sum(map(len, line.groups))
+        for number, line in hexdump.hex_lines(others, size)
+        if line.order or all(len(group) % 2 == 0 for group in line.groups)
+    }
+    if not is_log and sum(dumped.values()) * 8 > len(sample):
+        return "hex", None
+    if sum(digits for digits in dumped.values() if digits >= 16) < 2 * size:
+        return "log", None
+    return "log", Note(f"line {min(dumped)}: skipped a hex dump in a log; --format hex reads it")
 
 
 def read(

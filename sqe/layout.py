@@ -67,7 +67,7 @@ class Layout(Generic[R_co]):
         everything: list[Field | Joined] = [*self.fields, *self.joined, *self.views]
         return {field.name: field for field in everything}
 
-    @property
+    @cached_property
     def has_header(self) -> bool:
         return self.fields[0].name == "type"
 
@@ -107,22 +107,19 @@ class Layout(Generic[R_co]):
     def encode_slowly(self, values: Mapping[str, Any], base: bytes | None = None) -> bytes:
         """Set fields in `base`, or in zeros. The generated encoders come here to have a fault named."""
         word = int.from_bytes(base or b"", "little")
-        setters: list[tuple[str, int]] = []
+        given, setters = 0, list[tuple[str, int]]()
         for name, value in values.items():
             if name not in self.readable:
                 raise self.no_such_field(name)
             field = self.readable[name]
-            if value is None and isinstance(field, Joined):
-                continue
             number = checked(name, value, field.bits)
-            if base is None and not number and isinstance(field, Field):
-                continue  # as good as omitted
             for part in (field.low, field.high) if isinstance(field, Joined) else (field,):
                 mask, placed = part.mask << part.bit_offset, (number & part.mask) << part.bit_offset
-                for other, other_mask in setters:
-                    if (word ^ placed) & mask & other_mask:
-                        raise CodecError(f"{name} and {other} set the same bits differently: give only one")
+                if clash := (word ^ placed) & mask & given:
+                    other = next(other for other, bits in setters if bits & clash)
+                    raise CodecError(f"{name} and {other} set the same bits differently: give only one")
                 setters.append((name, mask))
+                given |= mask
                 word = word & ~mask | placed
                 number >>= part.bits
         return word.to_bytes(self.size, "little")

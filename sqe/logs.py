@@ -18,11 +18,13 @@ WORDS = SQE_SIZE // 4
 HALF = WORDS // 2
 # More threads than this in the middle of an SQE, and the one that began first is given up.
 MAX_OPEN = 4096
+# How much of a line is read on each side of its marker. Real lines are under 500 bytes.
+REACH = 2048
 
 # Every line of interest has "qe" in it, and a literal start is what makes the search fast.
 MARKER = re.compile(
     rb"qe(?::(?:(?<=[Pp]rintSqe:)|(?<=PrintDavidSqe:)|(?<=PrintErrorSqe:))|ErrorInfo:|(?<=dump_sqe)"
-    rb"|\[(?<=sqe\[)\d+\] ?=|_type=\d+\(\w*\), errType|Status=(?<=cqeStatus=))"
+    rb"|\[(?<=sqe\[)\d+\] ?= ?[0-9a-fA-F]|_type=\d+\(\w*\), errType|Status=(?<=cqeStatus=))"
 )
 # For excerpts that have lost their prefixes or their case.
 LOOSE_MARKER = re.compile(MARKER.pattern + rb"|word\[\d+\] ?=", re.IGNORECASE)
@@ -32,10 +34,12 @@ _FIRMWARE_THREAD = re.compile(rb"\(dieid:\d+,\s*cpuid:\d+\)", re.IGNORECASE)
 _HALF_LINE = re.compile(rb"print(|david|error)sqe:(?:\[\w+\])*(?:([^:]*):)?([^:]*)", re.IGNORECASE)
 _EIGHT_WORDS = re.compile(rb"(?:\s*[0-9a-f]{8}\b){8}(?!\s*[0-9a-f]{8})", re.IGNORECASE)
 _INDEXED_WORD = re.compile(rb"(sqe|word)\[(\d{1,9})\] ?= ?(?:0x)?([0-9a-f]{8}\b)?", re.IGNORECASE)
-_NUMBERS = re.compile(rb"(\w+)[:=] ?(0x[0-9a-f]{1,16}|\d{1,20})", re.IGNORECASE)
+_NUMBERS = re.compile(rb"\b(\w+)[:=] ?(0x[0-9a-f]{1,16}|\d{1,20})", re.IGNORECASE)
 
 # Printed like SQEs, but they never enter a ring.
 _NOT_ENTRIES = (b"rtcmoaddrinfo", b"funccall data")
+# The second half of a copy, taken for a first, has a time-out of 0.
+_CREDIT = "dma.kernel_credit"
 # How many more slots a v2 kernel launch takes. It keeps that number where a notify does.
 _EXTRA_SLOTS = "not (is_dma or is_notify or is_write) and notify.sqe_length"
 
@@ -71,11 +75,8 @@ class _Halves:
 
     def is_superseded_by(self, half: bytes) -> bool:
         """Whether `half` begins the next SQE, which means that a line of this one is missing."""
-        if not looks_like_a_start(half):
-            return False
-        return (
-            self.is_damaged or half[:4] == self.raw[:4] or not evaluator("dma.kernel_credit", "v1")(self.raw)
-        )
+        is_doubtful = self.is_damaged or half[:4] == self.raw[:4] or not evaluator(_CREDIT, "v1")(self.raw)
+        return is_doubtful and looks_like_a_start(half)
 
     def finish(self) -> Iterator[Item]:
         if self.is_damaged:
@@ -222,7 +223,9 @@ def read_log(blocks: Iterable[bytes], marker: re.Pattern[bytes]) -> Iterator[Ite
             end = block.find(b"\n", hit.end()) + 1 or len(block)
             line += block.count(b"\n", counted, start)
             counted = start
-            yield from assembler.feed(block[start:end], line)
+            yield from assembler.feed(
+                block[max(start, hit.start() - REACH) : min(end, hit.end() + REACH)], line
+            )
         line += block.count(b"\n", counted)
     for key in list(assembler.open):
         yield from assembler.close(key)

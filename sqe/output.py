@@ -1,7 +1,7 @@
 """Records as the command prints them."""
 
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from .codegen import Source
@@ -107,17 +107,22 @@ def _json_body(layout: Layout[Any]) -> Callable[[Any], str]:
     return Source("json").define("body", "r", [f"return f'{text}'"])
 
 
-def json_line(entry: Found, record: Record, file: str) -> str:
+@lru_cache(maxsize=256)
+def _quoted(text: str | None) -> str:
     from json import dumps
 
+    return dumps(text)
+
+
+def json_line(entry: Found, record: Record, file: str) -> str:
     text = f'{{{_json_body(record.layout)(record)}, "gen": "{record.layout.generation}"'
     if record.layout.has_header:
-        text += f', "type_name": {dumps(record.type_name)}'
+        text += f', "type_name": {_quoted(record.type_name)}'
     if entry.continuation:
         text += f', "continuation": "{entry.continuation.hex()}"'
     if entry.label:
-        text += f', "label": {dumps(entry.label)}'
-    return f'{text}, "file": {dumps(file)}, "{entry.unit}": {entry.position}}}'
+        text += f', "label": {_quoted(entry.label)}'
+    return f'{text}, "file": {_quoted(file)}, "{entry.unit}": {entry.position}}}'
 
 
 def differences(first: Record, second: Record) -> Iterator[tuple[str, ...]]:

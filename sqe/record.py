@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, TypeVar
 
 from . import codegen
-from .enums import SQE_TYPES, name_of
 
 if TYPE_CHECKING:
     from .layout import Layout
@@ -34,9 +33,9 @@ class Record:
     @property
     def type_name(self) -> str | None:
         """The name of an SQE's type, such as "SDMA". None if it has none, or if this is not an SQE."""
-        if not self.layout.has_header:
-            return None
-        return name_of(SQE_TYPES[self.layout.generation], getattr(self, self.layout.fields[0].name))
+        from .describe import value_name
+
+        return value_name(self, "type") if self.layout.has_header else None
 
     def __bytes__(self) -> bytes:
         return self._raw
