@@ -21,10 +21,23 @@ def _completing_call(profile: Profile) -> str:
     return "core.pipe_barrier() or core.fence()" if profile.barrier_completes_flush else "core.fence()"
 
 
+def _signal_from(first: Any, second: Any) -> str | None:
+    """The signal by which `first`'s side let `second` go ahead, if there was one."""
+    flag, own = second.sighting, Actor.of(first.actor)
+    if not flag.write_serial or flag.stale:
+        return None
+    writer = Actor.of(flag.write_actor)
+    same_side = writer == own if own.queue is None else writer.pe == own.pe and writer.queue is None
+    later = flag.write_serial > (first.trigger if first.kind in _ENGINE else first.serial)
+    return f"the signal at line {locate(flag.write_site).line}" if same_side and later else None
+
+
 def _next_step(first: Any, second: Any) -> str:
     """What `first`'s core does next that `second` follows."""
     if first.actor == second.actor:
         return _where(second)
+    if signal := _signal_from(first, second):
+        return signal
     if second.kind in _ENGINE:
         return "the doorbell"
     return (
@@ -35,8 +48,14 @@ def _next_step(first: Any, second: Any) -> str:
 def unflushed_fix(profile: Profile, store: Any, other: Any) -> str:
     call, before = _completing_call(profile), _next_step(store.op, other.op)
     if store.flushed:
-        return f"the line was flushed, but nothing waits for the write-back: call {call} after the dcci and before {before}"
-    return f"missing DCCI: after the store at {_where(store.op)}, call core.dcci(addr, n) and then {call}, before {before}"
+        return (
+            "the line was flushed, but nothing waits for the write-back: "
+            f"call {call} after the dcci and before {before}"
+        )
+    return (
+        f"missing DCCI: after the store at {_where(store.op)}, "
+        f"call core.dcci(addr, n) and then {call}, before {before}"
+    )
 
 
 def _within_core(profile: Profile, first: Any, second: Any) -> str:
@@ -60,8 +79,9 @@ def _after_issue(profile: Profile, first: Any, second: Any) -> str | None:
         )
     if first.kind in _ENGINE:
         return (
-            f"the SQE from {_where(first)} may still be running: wait for it with quiet() on its queue, or with a "
-            f"notify, before {_where(second)}; barriers, other queues and the end of a kernel do not"
+            f"the SQE from {_where(first)} may still be running: wait for it with quiet() on its queue, "
+            f"or with a notify, before {_signal_from(first, second) or _where(second)}; "
+            "barriers, other queues and the end of a kernel do not"
         )
     fence = ", and then core.fence()," if first.lane == lib.LANE_REMOTE else ""
     if first.actor == second.actor and not fence:
@@ -88,8 +108,10 @@ def _flag_story(first: Any, second: Any) -> tuple[str, str | None] | None:
     writer = f"{Actor.of(flag.write_actor)} at {locate(flag.write_site)}"
     if flag.write_serial == first.serial:
         return (
-            f"{read} saw this very write, but a flag vouches only for its own aligned {lib.BLOCK_BYTES}-byte block.",
-            "test a flag in every block that is read, pad rows to whole blocks, or signal after the copy has ended",
+            f"{read} saw this very write, "
+            f"but a flag vouches only for its own aligned {lib.BLOCK_BYTES}-byte block.",
+            "test a flag in every block that is read, pad rows to whole blocks, "
+            "or signal after the copy has ended",
         )
     if flag.stale:
         return (
@@ -121,6 +143,7 @@ def race_fix(profile: Profile, first: Any, second: Any) -> tuple[str, tuple[str,
         "; to read a flag, use core.poll or copy(flags=True)" if not (first.writes and second.writes) else ""
     )
     return (
-        f"nothing orders these two: give each its own bytes, or finish one and pass that on with {means}{declare}",
+        "nothing orders these two: give each its own bytes, "
+        f"or finish one and pass that on with {means}{declare}",
         details,
     )

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from .sites import Location
+
 Severity = Literal["error", "warning", "note"]
 _MOST_SHOWN = 10
 
@@ -59,13 +61,18 @@ class Access:
     """The entry's 64 bytes in hex."""
     decoded: str | None = None
 
+    @property
+    def where(self) -> str:
+        """File and line, without the working directory."""
+        return str(Location(self.file, self.line))
+
     def __str__(self) -> str:
         pipe = f" on {self.pipe}" if self.pipe else ""
         target = f" {'writes' if self.writes else 'reads'} {self.place}" if self.place else ""
         lines = [f"{self.actor}, {self.operation}{pipe}{':' * bool(target)}{target} (step {self.step})"]
         if self.line:
             source = linecache.getline(self.file, self.line).strip()
-            lines.append(f"  {self.file}:{self.line}{': ' * bool(source)}{source}")
+            lines.append(f"  {self.where}{': ' * bool(source)}{source}")
         lines += [f"    called from {caller}" for caller in self.callers]
         if self.decoded:
             lines.append(f"  {self.decoded}")
@@ -105,7 +112,9 @@ class Finding:
         def placed(fields: dict[str, Any]) -> dict[str, Any]:
             return fields | {"place": fields["place"] and Place(**fields["place"])}
 
-        accesses = tuple(Access(**placed(one | {"callers": tuple(one.get("callers", ()))})) for one in data["accesses"])
+        accesses = tuple(
+            Access(**placed(one | {"callers": tuple(one.get("callers", ()))})) for one in data["accesses"]
+        )
         fields: dict[str, Any] = placed(data) | {"accesses": accesses, "details": tuple(data["details"])}
         return cls(**fields)
 

@@ -42,7 +42,7 @@ def _memory_state(machine: Machine, waiter: Access, op: Any) -> str:
         return f"{state}; nobody has written it." if machine.check else f"{state}."
     writer = access_of(machine, write.op, writes=True)
     cached = "" if write.flushed else ", and never flushed: missing DCCI"
-    return f"{state}; it was last written by {writer.actor} at {writer.file}:{writer.line}{cached}."
+    return f"{state}; it was last written by {writer.actor} at {writer.where}{cached}."
 
 
 def _blocked(core: Core) -> list[Any]:
@@ -65,11 +65,9 @@ def _queue_states(machine: Machine) -> Iterator[tuple[bool, str]]:
                 state = _STATES.get(info.state, "")
                 if info.blocked.kind and not state:
                     entry = access_of(machine, info.blocked, writes=False)
-                    state = f", waiting in the SQE from {entry.file}:{entry.line}: {entry.decoded}"
-                yield (
-                    not state,
-                    f"PE {pe} queue {channel}: head {info.consumed % depth}, tail {info.published % depth}{state}.",
-                )
+                    state = f", waiting in the SQE from {entry.where}: {entry.decoded}"
+                head, tail = info.consumed % depth, info.published % depth
+                yield not state, f"PE {pe} queue {channel}: head {head}, tail {tail}{state}."
 
 
 def describe_hang(machine: Machine) -> Finding:

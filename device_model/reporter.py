@@ -52,6 +52,8 @@ class Reporter:
             info = port.finding[index]
             if index == len(self._from_core):
                 self._from_core.append(worded(self._machine, info))
+            elif info.both_orders and self._from_core[index][1].harmed is False:
+                self._from_core[index] = worded(self._machine, info)  # its luck has run out
             rank, finding = self._from_core[index]
             if finding.count != info.count:
                 self._from_core[index] = rank, dataclasses.replace(finding, count=info.count)

@@ -1,5 +1,6 @@
 """Call sites as small integers. One becomes a file and line only when a finding needs it."""
 
+import os
 from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -17,7 +18,7 @@ class Location:
     """For native code: each "file:line" that led here, innermost first."""
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}"
+        return f"{self.file.removeprefix(os.getcwd() + os.sep)}:{self.line}"
 
 
 NOWHERE = Location("<unknown>", 0)

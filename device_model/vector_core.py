@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 _BARRIERS = {pipe: number for number, pipe in enumerate((*PIPES, "ALL"))}
 _EVENTS = {(name, id): number + id for name, number in EVENTS.items() for id in range(lib.EVENT_IDS)}
 _REFUSALS = {
-    lib.REFUSED_SHAPE: "a size, row count or stride is out of range: loads, stores and polls need at least one "
-    "byte, nothing may be negative, and a copy's destination rows must not overlap",
+    lib.REFUSED_SHAPE: "a size, row count or stride is out of range: loads, stores and polls need at least "
+    "one byte, nothing may be negative, and a copy's destination rows must not overlap",
     lib.REFUSED_DIRECTION: "a copy goes from global memory to this core's UB or the other way; "
     "use vector() within UB, and stage through UB or use SDMA within global memory",
     lib.REFUSED_NEEDS_GM: "flushes, polls, flag reads and atomic adds work on global memory, not on UB",

@@ -81,13 +81,14 @@ def _field_names(e: Evidence) -> str:
 def _race(e: Evidence) -> Finding:
     first, second = e.raw
     fix, details = race_fix(e.profile, first, second)
+    harmed = bool(e.reversed or e.info.both_orders)
     outcome = (
-        "In this run the second went first, so the data may be bad." if e.reversed else "This run was lucky."
+        "In this run the second went first, so the data may be bad." if harmed else "This run was lucky."
     )
     summary = f"{_HAZARDS[first.writes, second.writes]} on {e.place}"
     if not e.ordered:
         return e.finding("race", summary, fix, *details)
-    return e.finding("race", summary, fix, *details, outcome, harmed=bool(e.reversed))
+    return e.finding("race", summary, fix, *details, outcome, harmed=harmed)
 
 
 def _stale_load(e: Evidence) -> Finding:
@@ -116,7 +117,8 @@ def _line_conflict(e: Evidence) -> Finding:
     return e.finding(
         "line-conflict",
         f"a write-back of a whole {lib.LINE_BYTES}-byte line can undo the write to {e.place}",
-        "give each writer a line of its own, or order the two and call core.dcci(addr) before the later store",
+        "give each writer a line of its own, "
+        "or order the two and call core.dcci(addr) before the later store",
         f"Bytes that can be lost: {e.place}.",
     )
 
@@ -159,17 +161,20 @@ _WAIT_FOR_ROOM = (
 
 
 def _ring_overrun(e: Evidence) -> Finding:
-    summary = f"this doorbell leaves {e.info.found} entries not known to be consumed, in a ring of {e.info.expected} slots"
+    entries, depth = e.info.found, e.info.expected
+    summary = f"this doorbell leaves {entries} entries not known to be consumed, in a ring of {depth} slots"
     return e.finding("ring-overrun", summary, _WAIT_FOR_ROOM)
 
 
 def _ring_aliased(e: Evidence) -> Finding:
-    summary = f"all {e.info.expected} slots were filled for one doorbell, which the engine takes as {e.info.found} entries"
+    entries, depth = e.info.found, e.info.expected
+    summary = f"all {depth} slots were filled for one doorbell, which the engine takes as {entries} entries"
     return e.finding("ring-overrun", summary, _WAIT_FOR_ROOM, harmed=True)
 
 
 def _doorbell_offset(e: Evidence) -> Finding:
-    summary = f"a write of {e.info.length} bytes at register offset {e.info.found:#x} rings nothing on {e.profile.name}"
+    length, offset = e.info.length, e.info.found
+    summary = f"a write of {length} bytes at register offset {offset:#x} rings nothing on {e.profile.name}"
     fix = f"a {e.profile.generation} doorbell is a 32-bit write to sq_reg_base + {e.info.expected:#x}"
     return e.finding("bad-doorbell", summary, fix)
 
@@ -233,7 +238,7 @@ def _event_counts(e: Evidence) -> str:
 
 
 def _event_left_set(e: Evidence) -> Finding:
-    fix = "wait for each set before the kernel ends; one left over lets a wait of the next launch pass too early"
+    fix = "wait for each set before the kernel ends; a leftover lets the next launch's wait pass early"
     return e.finding("event-imbalance", f"at the kernel's end {_event_counts(e)}", fix)
 
 

@@ -111,7 +111,7 @@ class Channel:
         self._room -= count
 
     def post_flag(self) -> None:
-        """Posts a copy of a new token to the done flag, which the engine reaches after all earlier entries."""
+        """Posts a copy of a new token to the done flag, which the engine makes after all earlier ones."""
         core, address = self._core, self.send_flag + _TOKEN_AT
         self._token = _TOKEN.pack(_TOKEN.unpack(core.load(address, 8))[0] + 1)
         core.store(address, self._token)

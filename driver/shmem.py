@@ -77,7 +77,7 @@ class Shmem:
         return _signed(self._core.poll(addr, n, lambda word: holds(_signed(word), wanted)))
 
     def barrier_all(self) -> None:
-        """Every core of the launch on every PE meets here. It drains pipes, but no SDMA queue and no cache."""
+        """Every core of the launch on every PE meets here. It drains pipes, but no SDMA queue or cache."""
         core, world = self._core, self._world
         world.mte(core).quiet()
         core.sync_all()  # core 0 speaks for its PE

@@ -73,7 +73,7 @@ class World:
         self.machine.wait_notify(self.notify_id(channel), pes=pes, stream=stream, wait=wait)
 
     def set_scratch(self, offset: int, size: int, event_id: int = _DEFAULT_EVENT_ID) -> None:
-        """The part of UB, and the event id, that MTE transfers and signals use. It starts as the last 8 KiB."""
+        """The part of UB, and the event id, that MTE transfers and signals use; at first the last 8 KiB."""
         self._scratch = Scratch(offset, size, event_id).checked(self.profile.ub_bytes)
 
     def _check_own(self, core: Core) -> None:
@@ -81,7 +81,7 @@ class World:
             raise ValueError(f"{core!r} belongs to another world")
 
     def sdma(self, core: Core, *, queues: int = 1, channel: int | None = None) -> Sdma:
-        """The core's SDMA driver. It takes `queues` channels, from `channel` or else `core.index * queues` on."""
+        """The core's SDMA driver, with `queues` channels from `channel` (or `core.index * queues`) on."""
         key = self, queues, channel
         if key not in core.scratchpad:
             self._check_own(core)

@@ -93,6 +93,7 @@ typedef struct {
     AccessInfo access[2];
     int64_t expected, found;
     int samples;
+    _Bool both_orders; /* each of the two calls has gone first at some time */
     uint8_t seen[SAMPLE_BYTES], intended[SAMPLE_BYTES];
 } FindingInfo;
 

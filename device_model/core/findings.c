@@ -29,22 +29,25 @@ static bool is_about(const FindingInfo *finding, const Op *first, const Op *seco
 static FindingInfo *report(Machine *m, int cause, int severity, Op *first, Op *second, Span place)
 {
     Port *port = &m->port;
+    /* Two copies can meet once for each block, in either order, and still count as one meeting. */
+    uint64_t serial = first ? MAX(first->info.serial, second->info.serial) : second->info.serial;
     port->errors += severity == SEVERITY_ERROR;
     for (int index = 0; index < port->findings; index++) {
         FindingInfo *finding = &port->finding[index];
         if (finding->cause != cause || finding->severity != severity || !is_about(finding, first, second))
             continue;
-        if (finding->last_serial != second->info.serial)
+        if (finding->last_serial != serial)
             finding->count++;
         else if (finding->count == 1 && finding->address + finding->length == place.address)
             finding->length += place.length;
-        finding->last_serial = second->info.serial;
+        finding->last_serial = serial;
+        finding->both_orders |= first && !same_call(finding->access, first);
         return NULL;
     }
     if ((size_t)port->findings == m->finding_room)
         port->finding = pool_grow(m, port->finding, &m->finding_room, sizeof *port->finding);
     FindingInfo *finding = &port->finding[port->findings++];
-    *finding = (FindingInfo){cause, severity, 0, 1, second->info.serial, place.address, place.length};
+    *finding = (FindingInfo){cause, severity, 0, 1, serial, place.address, place.length};
     if (first)
         finding->access[finding->accesses++] = describe(first, second, place.address);
     finding->access[finding->accesses++] = describe(second, first, place.address);
