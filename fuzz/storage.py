@@ -1,0 +1,42 @@
+"""What the stored formats share: a name and a version, and files that are never half written."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from .errors import UsageError
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise UsageError(f"cannot read {path} as UTF-8 text: {error}") from None
+
+
+def write_whole(path: Path, text: str) -> None:
+    if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
+        path.write_text(text, encoding="utf-8")
+        return
+    path = path.resolve()  # a link stays a link
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        draft.write_text(text, encoding="utf-8")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def typed(data: dict[str, Any], key: str, kind: Any) -> Any:
+    if not isinstance(data[key], kind):
+        raise TypeError(f"{key} is {data[key]!r:.80}")
+    return data[key]
+
+
+def checked_format(data: Any, name: str, version: int, path: object) -> dict[str, Any]:
+    if not isinstance(data, dict) or data.get("format") != name:
+        raise UsageError(f"{path} is not a {name} file")
+    if data.get("version") != version:
+        raise UsageError(f"{path} has version {data.get('version')}, and this sqekit reads version {version}")
+    return data

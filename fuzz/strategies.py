@@ -1,0 +1,108 @@
+"""Schedulers that search: fixed extremes, PCT and random walks.
+
+They draw only through `Random.random`, the one method whose sequence Python keeps across versions.
+"""
+
+from collections.abc import Callable
+from random import Random
+
+from .tasks import ACTOR, ROLE, TURNS, ByTask, Role, in_turn
+
+
+class Extreme:
+    """Runs the roles in a fixed order. Where hardware comes last, the newest copy's last block goes first."""
+
+    def __init__(self, order: tuple[Role, ...], highest_first: bool) -> None:
+        sign = -1 if highest_first else 1
+        self._rank = ByTask(lambda task: (order.index(ROLE[task]), sign * task)).__getitem__
+        self._late = order[0] == "code"
+        self._steps = self._splits = 0
+
+    def pick(self, ready: list[int]) -> int:
+        self._steps += 1
+        return in_turn(ready, self._steps) if self._steps & TURNS == TURNS else min(ready, key=self._rank)
+
+    def draw(self, task: int, variants: int) -> int:
+        # Landing a large copy block by block takes a step for each, so the splitting does not go on for ever.
+        self._splits += 1
+        return variants - 1 if self._late and self._splits <= 4096 else 0
+
+
+class _Drawing:
+    """Each run has its own taste for split copies and evictions (swarm testing, Groce et al., 2012)."""
+
+    def __init__(self, seed: int) -> None:
+        self._random = random = Random(seed).random
+        self._odds_of_variant = (0.1, 0.5, 0.9)[int(3 * random())]
+        self._evicts = random() < 0.5
+
+    def draw(self, task: int, variants: int) -> int:
+        return int(variants * self._random()) if self._random() < self._odds_of_variant else 0
+
+
+class Pct(_Drawing):
+    """Probabilistic concurrency testing (Burckhardt et al., 2010): the ready task of highest priority runs,
+    and at up to three of the `horizon` steps it drops to the bottom.
+
+    We depart from the paper in two ways. In half the runs a core's pipes get priorities next to the core's
+    own, so that whole cores overtake each other. And a task may drop when it has landed part of a copy,
+    since that is the moment that a reader must not trust.
+    """
+
+    def __init__(self, seed: int, horizon: int) -> None:
+        super().__init__(seed)
+        random, evicts = self._random, self._evicts
+        by_actor = ByTask(lambda _: random())
+        weight = 8 if random() < 0.5 else 0
+
+        def priority(task: int) -> float:
+            if ROLE[task] == "eviction" and not evicts:
+                return float("-inf")
+            return weight * by_actor[ACTOR[task]] + random()
+
+        self._priorities = ByTask(priority)
+        self._priority = self._priorities.__getitem__
+        self._drops = {1 + int(horizon * random()) for _ in range(int(4 * random()))}
+        self._steps = 0
+
+    def pick(self, ready: list[int]) -> int:
+        self._steps = step = self._steps + 1
+        if step & TURNS == TURNS:
+            return in_turn(ready, step)
+        task = max(ready, key=self._priority)
+        if step in self._drops:
+            self._priorities[task] = -step
+        return task
+
+    def draw(self, task: int, variants: int) -> int:
+        variant = super().draw(task, variants)
+        if variant and self._random() < 0.5:
+            self._priorities[task] = -self._steps
+        return variant
+
+
+class Walk(_Drawing):
+    """Picks at random. It tends to stay with a task, since a uniform walk never lets one get far ahead."""
+
+    def __init__(self, seed: int) -> None:
+        super().__init__(seed)
+        self._odds_of_staying = (0.0, 0.5, 0.9)[int(3 * self._random())]
+        self._last = -1
+
+    def pick(self, ready: list[int]) -> int:
+        random = self._random
+        if random() < self._odds_of_staying and self._last in ready:
+            return self._last
+        task = ready[int(len(ready) * random())]
+        while not self._evicts and ROLE[task] == "eviction":
+            task = ready[int(len(ready) * random())]
+        self._last = task
+        return task
+
+
+EXTREMES: dict[str, Callable[[], Extreme]] = {
+    "earliest": lambda: Extreme(("hardware", "code", "eviction"), highest_first=False),
+    "latest": lambda: Extreme(("code", "hardware", "eviction"), highest_first=False),
+    "earliest-reversed": lambda: Extreme(("eviction", "hardware", "code"), highest_first=True),
+    "latest-reversed": lambda: Extreme(("code", "hardware", "eviction"), highest_first=True),
+}
