@@ -14,7 +14,7 @@ _MARKER = (
     "sqe_world(profile='a3', pes=2, seed=0, check=True, expect=()): how the sqe_world fixture is opened; "
     "`expect` lists the kinds of finding that the test must have"
 )
-_WORLD = pytest.StashKey[worlds.World]()
+WORLD = pytest.StashKey[worlds.World]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -48,7 +48,7 @@ def close_world(item: pytest.Item, world: worlds.World) -> None:
         pytest.fail(f"expected findings did not occur: {', '.join(sorted(missing))}", pytrace=False)
 
 
-def _node_path(item: pytest.Item) -> str:
+def node_path(item: pytest.Item) -> str:
     """The test's id, as it works from the folder in which pytest was started."""
     path = os.path.relpath(item.path, item.config.invocation_params.dir)
     return f"{path}::{str(item.nodeid).partition('::')[2]}"
@@ -57,7 +57,7 @@ def _node_path(item: pytest.Item) -> str:
 @pytest.fixture
 def sqe_world(request: pytest.FixtureRequest) -> Iterator[worlds.World]:
     """Two a3 PEs, unless `@pytest.mark.sqe_world` says otherwise."""
-    world = request.node.stash[_WORLD] = open_world(request.node)
+    world = request.node.stash[WORLD] = open_world(request.node)
     yield world
     world.machine.close(finish=False)
 
@@ -66,13 +66,13 @@ def sqe_world(request: pytest.FixtureRequest) -> Iterator[worlds.World]:
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     """Judges the world within the test, so that a finding is a failure and not a teardown error."""
     __tracebackhide__ = True
-    if (world := item.stash.get(_WORLD, None)) is None:
+    if (world := item.stash.get(WORLD, None)) is None:
         return (yield)
     try:
         yield
         close_world(item, world)
     except BaseException:
-        command = shlex.join(["pytest", _node_path(item), f"--sqe-seed={world.machine.seed}"])
+        command = shlex.join(["pytest", node_path(item), f"--sqe-seed={world.machine.seed}"])
         item.add_report_section("call", "sqekit", f"Repeat this run with: {command}")
         raise
     return None

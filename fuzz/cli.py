@@ -11,18 +11,21 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import cast
 
 from tqdm import tqdm
 
 from .builtin import BUILTINS
 from .cluster import DaskPool
-from .console import FAILED, INTERRUPTED, PASSED, UNUSABLE, conduct, new_folder
+from .console import FAILED, INTERRUPTED, PASSED, UNUSABLE, conduct, home, new_folder
+from .coverage import cover
 from .errors import UsageError
 from .exploration import RUNS, token_of
 from .failure import Failure
 from .mutation import RUNS_PER_MUTANT, Mutation
 from .results import FILE, Progress, Results
 from .runs import MAX_OPERATIONS
+from .sanitizers import run_sanitized
 from .searches import ScheduleSearch
 from .targets import Target
 from .workers import LocalPool, Pool, usable_cores
@@ -122,7 +125,7 @@ def _parser() -> argparse.ArgumentParser:
 
     parser = command("mutate", _mutate, "remove each sync in turn, and list which are needed")
     add = parser.add_argument
-    add("target", metavar="TARGET")
+    add("targets", nargs="+", metavar="TARGET", help="a sync is needed if any of these needs it")
     add(
         "--runs",
         type=_number(1),
@@ -134,6 +137,23 @@ def _parser() -> argparse.ArgumentParser:
     add("--with-driver", action="store_true", help="also those inside sqekit's driver")
     add("--json", action="store_true", help="print the list as JSON")
     _add_rules(parser)
+
+    parser = command("cover", _cover, "fuzz a built-in target's inputs with atheris, guided by coverage")
+    add = parser.add_argument
+    add("target", choices=[name for name, builtin in BUILTINS.items() if builtin.input_bytes])
+    add("--time", type=_duration, default=60, metavar="TIME", help="default: 60s")
+    add(
+        "--runs",
+        type=_number(1, 2**31 - 1),
+        metavar="N",
+        help="end after this many inputs, if that is sooner",
+    )
+    add("--seed", type=_number(0, 2**31 - 2), default=0, help="default: 0")
+    add("--out", type=Path, metavar="FOLDER", help="for the corpus and failures (default: under .sqe-fuzz)")
+
+    parser = command("sanitize", _sanitize, "run a command with the C core under AddressSanitizer and UBSan")
+    parser.add_argument("program", metavar="COMMAND", help="as in: sqe-fuzz run all, or: pytest")
+    parser.add_argument("arguments", nargs=argparse.REMAINDER, metavar="...")
 
     command("list", _list, "show the built-in targets")
     return top
@@ -150,14 +170,24 @@ def _conduct(options: Namespace, results: Results, folder: Path, pool: Pool) -> 
     )
 
 
-def _run(options: Namespace) -> int:
-    names = dict.fromkeys(
-        name for given in options.targets for name in (BUILTINS if given == "all" else [given])
-    )
-    targets = [Target.named(name, options.expect, options.max_operations) for name in names]
+def _targets(options: Namespace, *, inputs_too: bool) -> list[Target]:
+    names = [name for name in options.targets if name != "all"]
+    for name, builtin in BUILTINS.items() if "all" in options.targets else ():
+        if builtin.input_bytes and not inputs_too:
+            continue
+        if lack := builtin.lacks():
+            print(f"sqe-fuzz: {name} is left out, as it needs {lack}", file=sys.stderr)
+        else:
+            names.append(name)
+    targets = [Target.named(name, options.expect, options.max_operations) for name in dict.fromkeys(names)]
     for target in targets:
-        if options.exhaustive and target.takes_input:
-            raise UsageError(f"{target.name} is searched by its inputs, so --exhaustive does not apply")
+        if target.takes_input and not inputs_too:
+            raise UsageError(f"{target.name} is searched by its inputs, and this needs a test of schedules")
+    return targets
+
+
+def _run(options: Namespace) -> int:
+    targets = _targets(options, inputs_too=not options.exhaustive)
     runs = options.runs or (None if options.time else RUNS)
     results = Results([*map(Progress, targets)], options.seed, runs, options.time, options.exhaustive)
     with _pool(options) as pool:
@@ -199,14 +229,23 @@ def _replay(options: Namespace) -> int:
 
 def _mutate(options: Namespace) -> int:
     with open(os.devnull, "w", encoding="utf-8") as nowhere, contextlib.redirect_stdout(nowhere):
-        search = Target.named(options.target, options.expect, options.max_operations).open()
-        if not isinstance(search, ScheduleSearch):
-            raise UsageError(f"{options.target} is searched by its inputs; mutate takes a test of a kernel")
-        mutation = Mutation(search, options.runs, options.seed)
+        searches = [target.open() for target in _targets(options, inputs_too=False)]
+        mutation = Mutation(cast(list[ScheduleSearch], searches), options.runs, options.seed)
         sites = mutation.sites(options.only, options.with_driver)
         mutants = mutation.concluded([*mutation.each(tqdm(sites, unit=" syncs", disable=None, leave=False))])
     print(json.dumps([mutant.to_dict() for mutant in mutants], indent=1) if options.json else mutants)
     return PASSED
+
+
+def _cover(options: Namespace) -> int:
+    folder = options.out or home() / f"cover-{options.target}"
+    if failure := cover(options.target, folder, options.time, options.runs, options.seed):
+        print(failure)
+    return FAILED if failure else PASSED
+
+
+def _sanitize(options: Namespace) -> int:
+    return run_sanitized([options.program, *options.arguments])
 
 
 def _list(_: Namespace) -> int:

@@ -21,16 +21,20 @@ from .storage import write_whole
 from .workers import Pool
 
 PASSED, FAILED, UNUSABLE, INTERRUPTED = 0, 1, 2, 130
-_HOME = Path(".sqe-fuzz")
 _MOST_CAUSES_SHOWN = 5
 _TIMED = "{l_bar}{bar}| {n:.0f}/{total:.0f} s{postfix}"
 
 
+def home() -> Path:
+    folder = Path(".sqe-fuzz")
+    folder.mkdir(exist_ok=True)
+    (folder / ".gitignore").write_text("*\n", encoding="utf-8")
+    return folder
+
+
 def new_folder(wanted: Path | None) -> Path:
     if wanted is None:
-        _HOME.mkdir(exist_ok=True)
-        (_HOME / ".gitignore").write_text("*\n", encoding="utf-8")
-        return _HOME / Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=_HOME)).name
+        return home() / Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=home())).name
     if (wanted / FILE).exists():
         raise UsageError(
             f"{wanted} holds a campaign: go on with `{_resume(wanted)}`, or choose another --out"

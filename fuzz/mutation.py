@@ -6,6 +6,7 @@ import os
 import textwrap
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 from .. import driver
@@ -35,6 +36,7 @@ class Mutant:
     sets: tuple[Site, ...]
     """For a `wait_flag`, the sites of the sets that it took."""
     calls: int
+    """How often a run reaches it, on average."""
     runs: int
     """How many schedules were run without it."""
     hazard: Finding | None
@@ -74,7 +76,7 @@ class Mutants(list[Mutant]):
             f"{heading}\n" + textwrap.indent("\n".join(map(str, mutants)), "  ")
             for heading, mutants in [
                 (f"Needed ({len(needed)}):", needed),
-                (f"Not shown to be needed ({len(spare)}), by this test in {runs} schedules each:", spare),
+                (f"Not shown to be needed ({len(spare)}), in {runs} schedules each:", spare),
             ]
             if mutants
         ]
@@ -82,22 +84,23 @@ class Mutants(list[Mutant]):
 
 
 class Mutation:
-    """Making one checks that the test passes as it is, and finds its sites."""
+    """Making one checks that the tests pass as they are, and finds their sites."""
 
-    def __init__(self, search: ScheduleSearch, runs: int, seed: int) -> None:
+    def __init__(self, searches: Iterable[ScheduleSearch], runs: int, seed: int) -> None:
         require_positive(runs=runs)
-        with intercepting() as census:
-            result = sample(search, runs, seed)
-        if isinstance(result, Failure):
-            raise search.shrunk(result)
-        limit = min(search.subject.max_operations, _OPERATIONS_PER_STEP * (census.steps + 1000))
-        self._subject = replace(search.subject, max_operations=limit)
         self._runs, self._seed = runs, seed
-        self.census: Census = census
+        self._tests: list[tuple[Subject, Census]] = []
+        for search in searches:
+            with intercepting() as census:
+                result = sample(search, runs, seed)
+            if isinstance(result, Failure):
+                raise search.shrunk(result)
+            limit = min(search.subject.max_operations, _OPERATIONS_PER_STEP * (census.steps + 1000))
+            self._tests.append((replace(search.subject, max_operations=limit), census))
 
     def sites(self, only: Collection[str], with_driver: bool) -> list[Site]:
         """`only` holds parts of FILE:LINE; naming the driver's files there takes them in too."""
-        reached = sorted(self.census.calls)
+        reached = sorted({site for _, census in self._tests for site in census.calls})
         if only:
             sites = [site for site in reached if any(_matches(site, part) for part in only)]
         else:
@@ -109,9 +112,9 @@ class Mutation:
         return sites
 
     def _try_without(self, sites: Collection[Site]) -> tuple[int, Finding | None]:
-        search = ScheduleSearch(self._subject)
+        searches = [ScheduleSearch(test) for test, census in self._tests if census.calls.keys() & sites]
         with intercepting(sites):
-            for index in range(self._runs):
+            for index, search in product(range(self._runs), searches):
                 if findings := search.run(self._seed, index).findings:
                     return index + 1, findings[0]
         return self._runs, None
@@ -122,8 +125,9 @@ class Mutation:
     def each(self, sites: Iterable[Site]) -> Iterator[Mutant]:
         for site in sites:
             runs, hazard = self._try_without([site])
-            sets = tuple(sorted(self.census.sets.get(site, ())))
-            yield Mutant(site=site, sets=sets, calls=self.census.calls[site], runs=runs, hazard=hazard)
+            sets = {one for _, census in self._tests for one in census.sets.get(site, ())}
+            calls = sum(census.calls[site] for _, census in self._tests) // self._runs
+            yield Mutant(site=site, sets=tuple(sorted(sets)), calls=max(calls, 1), runs=runs, hazard=hazard)
 
     def concluded(self, mutants: Sequence[Mutant]) -> Mutants:
         """Two syncs that make the same edge each look spare. Says so, lest the reader remove both."""
@@ -160,6 +164,6 @@ def mutate(
     `only` limits it to some files, or to FILE:LINE. The driver's own lines stay unless `with_driver` is set.
     Raises `Failure` if the test fails as it is.
     """
-    mutation = Mutation(ScheduleSearch(Subject(test, expect, max_operations), target_of(test)), runs, seed)
+    mutation = Mutation([ScheduleSearch(Subject(test, expect, max_operations), target_of(test))], runs, seed)
     sites = mutation.sites([only] if isinstance(only, str) else only, with_driver)
     return mutation.concluded(list(mutation.each(sites)))

@@ -143,7 +143,7 @@ class Results:
             raise UsageError(f"{path} is not a whole campaign file: {error!r}") from None
 
 
-def replay_file(folder: Path, failure: Failure) -> Path:
+def replay_file(folder: Path, failure: Failure, *more: object) -> Path:
     """Its name stays the same when a better example of the cause is found."""
-    digest = hashlib.sha256(ascii((failure.target, failure.cause)).encode()).hexdigest()[:8]
+    digest = hashlib.sha256(ascii((failure.target, failure.cause, *more)).encode()).hexdigest()[:8]
     return folder / f"replay-{digest}.json"

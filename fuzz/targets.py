@@ -58,6 +58,8 @@ class Target(NamedTuple):
             if self.name not in BUILTINS:
                 raise UsageError(f"this sqekit has no built-in target {self.name!r}")
             builtin = BUILTINS[self.name]
+            if lack := builtin.lacks():
+                raise UsageError(f"it needs {lack}")
             if self.takes_input:
                 return InputSearch(builtin.load(), builtin.input_bytes, self.name)
             return ScheduleSearch(Subject(builtin.load(), self.expect, self.max_operations), self.name)
