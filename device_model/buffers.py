@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .memory import Memory
 
 Shape = int | tuple[int, ...]
+MOST_VIEWS_REMEMBERED = 512
 _Span = TypeVar("_Span", bound="Span")
 
 
@@ -97,20 +98,38 @@ class LocalBuffer(Span):
     """A core's own buffer, UB."""
 
     _arena: object
+    _views: dict[object, NDArray[Any]]
     _bytes: Any = None
 
     def detach(self) -> None:
         self._arena = self._bytes = None
+        self._views.clear()
 
-    def view(self, dtype: DTypeLike, shape: Shape | None = None, offset: int = 0) -> NDArray[Any]:
-        """A typed view, to slice freely and to pass to `core.vector`. Used elsewhere, it goes unchecked."""
+    def view(
+        self, dtype: DTypeLike, shape: Shape | None = None, offset: int = 0, strides: Shape | None = None
+    ) -> NDArray[Any]:
+        """A typed view, to slice freely and to pass to `core.vector`. Used elsewhere, it goes unchecked.
+
+        Equal arguments give the same array, which `core.vector` then need not measure again.
+        """
+        key = dtype, shape, offset, strides
+        try:
+            return self._views[key]
+        except KeyError:
+            if len(self._views) >= MOST_VIEWS_REMEMBERED:
+                self._views.clear()
+            return self._views.setdefault(key, self._new_view(*key))
+        except TypeError:  # a list, as in a structured type, is no key
+            return self._new_view(*key)
+
+    def _new_view(self, dtype: DTypeLike, shape: Shape | None, offset: int, strides: Any) -> NDArray[Any]:
         import numpy as np
 
         element, shape, size = self._typed(dtype, shape, offset)
-        self._start_of(offset, size)
+        self._start_of(offset, size if strides is None else 0)  # numpy checks how far strides reach
         if self._arena is None:
             raise RuntimeError("this machine is closed")
         if self._bytes is None:
             arena = self._arena  # the view keeps the mapping alive
             self._bytes = ffi.buffer(ffi.gc(ffi.cast("char *", int(self)), lambda _: arena), self.size)
-        return np.ndarray(shape, element, self._bytes, offset)
+        return np.ndarray(shape, element, self._bytes, offset, strides)

@@ -4,10 +4,9 @@ import functools
 import struct
 from typing import Any
 
-from .buffers import LocalBuffer
+from .buffers import MOST_VIEWS_REMEMBERED, LocalBuffer
 
 SPAN = struct.Struct("=4Q")
-_MOST_REMEMBERED = 512
 
 
 @functools.lru_cache(maxsize=4096)
@@ -38,7 +37,7 @@ class Footprints(dict[int, bytes]):
         self._arrays: list[Any] = []  # keeps those ids in use
 
     def measure(self, operand: Any, is_output: bool = False) -> bytes:
-        is_array = hasattr(operand, "ctypes")
+        is_array = hasattr(type(operand), "ctypes")
         address = operand.ctypes.data if is_array else 0
         if is_array and not operand.size:
             return b""
@@ -49,7 +48,7 @@ class Footprints(dict[int, bytes]):
             allowed = "output must be a view" if is_output else "inputs must be scalars or views"
             raise TypeError(f"a vector operation's {allowed} of this core's UB (core.ub.view), not {kind}")
         starts, length, stride, rows = _pattern(operand.shape, operand.strides, operand.itemsize)
-        if len(self._arrays) >= _MOST_REMEMBERED:
+        if len(self._arrays) >= MOST_VIEWS_REMEMBERED:
             self.clear()
             self._arrays.clear()
         self._arrays.append(operand)

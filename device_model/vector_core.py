@@ -58,7 +58,7 @@ class Core:
         self.machine, self.actor, self.handle = machine, actor, handle
         self.pe, self.index, self.count, self.site = actor.pe, actor.number, 0, 0
         self.ub = LocalBuffer.at(
-            lib.core_ub(handle), machine.profile.ub_bytes, "UB", _arena=machine.memory.arena
+            lib.core_ub(handle), machine.profile.ub_bytes, "UB", _arena=machine.memory.arena, _views={}
         )
         self.scratchpad = {}
         self.vector_work: deque[tuple[Callable[..., Any], Any, tuple[Any, ...], int]] = deque()

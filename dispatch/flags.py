@@ -31,8 +31,7 @@ def toggle_state(core: Core, status: int) -> int:
 
 
 def first_floats(core: Core, offset: int, flags: int) -> Array:
-    view: Array = core.ub.view(np.float32, (flags, 8), offset)[:, 0]
-    return view
+    return core.ub.view(np.float32, flags, offset, strides=SLOT)
 
 
 def all_set(core: Core, firsts: Array, total_offset: int = TOTAL) -> bool:

@@ -19,7 +19,10 @@ class Outbox:
         self.start = core.ub + ub.staging
         count = min(MAX_STAGING_BUFFERS, (ub_bytes - ub.staging) // self.size, records)
         self.record = core.ub.view(np.uint8, (blocks, PAYLOAD), ub.record)
-        self.payloads = list(core.ub.view(np.uint8, (count, blocks, BLOCK), ub.staging)[:, :, :PAYLOAD])
+        self.payloads = [
+            core.ub.view(np.uint8, (blocks, PAYLOAD), ub.staging + buffer * self.size, strides=(BLOCK, 1))
+            for buffer in range(count)
+        ]
         core.vector(same, core.ub.view(np.float32, (count * self.size // 4,), ub.staging), 1.0)
         for buffer in range(count):
             core.set_flag("MTE3_V", buffer)  # every buffer starts free

@@ -54,21 +54,22 @@ static void view_join(Machine *m, View *view, const View *other);
 typedef struct { uint64_t low, high; } Range;
 typedef struct Region Region;
 typedef struct Op {
-    OpInfo info;
+    /* What the checker asks of an old operation comes first, to share a line of the host's cache. */
     uint32_t references;
-    View view;          /* what is ordered before it */
     Epoch issued, done; /* a cached store is done at its flush, and NEVER until then */
     int32_t flushed_at; /* the scalar tick of that flush */
     bool cached, atomic, landed, started, by_host, audited;
     bool repeats;       /* it writes the bytes that were there */
     bool widening;      /* the bytes that a minimum transfer size adds to a write */
     bool seen_is_done;  /* whoever sees its write may conclude that all of it is over */
-    Region *source, *target;
-    VECTOR(Range) remaining;
-    VECTOR(Span) operands;
-    struct Op *next;
     struct Op *early_reader; /* a flag read that saw this store before its flush */
     struct Op *arrival;      /* a remote write that outlasts the copy which sent it */
+    View view;               /* what is ordered before it */
+    VECTOR(Range) remaining;
+    VECTOR(Span) operands;
+    Region *source, *target;
+    struct Op *next;
+    OpInfo info;
 } Op;
 typedef struct { Op *head, *tail; } OpList;
 static Op *op_new(Machine *m, int kind, int actor, int64_t site, const View *view, int lane);

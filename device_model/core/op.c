@@ -15,7 +15,7 @@ static Op *op_new(Machine *m, int kind, int actor, int64_t site, const View *vie
 static Op *op_twin(Machine *m, const Op *op)
 {
     Op *twin = pool_take(m, sizeof *twin);
-    *twin = (Op){op->info, .references = 1, .issued = op->issued, .done = op->done};
+    *twin = (Op){.info = op->info, .references = 1, .issued = op->issued, .done = op->done};
     view_copy(&twin->view, &op->view);
     return twin;
 }

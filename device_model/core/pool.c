@@ -45,7 +45,7 @@ static inline void *pool_take(Machine *m, size_t size)
     size = ALIGN_UP(size, POOL_GRAIN);
     void *object = pool->free[size / POOL_GRAIN];
     if (object) {
-        pool->free[size / POOL_GRAIN] = *(void **)object;
+        __builtin_prefetch(pool->free[size / POOL_GRAIN] = *(void **)object, 1);
         return object;
     }
     if ((size_t)(pool->end - pool->cursor) < size) {

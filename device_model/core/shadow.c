@@ -197,12 +197,37 @@ static inline bool change_fits(const Access *a, const Change *change, uint64_t b
             !memcmp(AT(change->base + bytes.low), AT(base + bytes.low), bytes.high - bytes.low));
 }
 
+/* A long copy's history is mostly cold. Asked for a level at a time, its cache misses overlap. */
+static void shadow_prefetch(const Region *region, Range hull)
+{
+    enum { MOST_BLOCKS = 32, MOST_BYTES = 256 * BLOCK_BYTES };
+    Block *blocks[MOST_BLOCKS], *last = NULL;
+    int count = 0;
+    for (uint64_t at = hull.low; at < MIN(hull.high, hull.low + MOST_BYTES) && count < MOST_BLOCKS; at += BLOCK_BYTES) {
+        Block *block = region->shadow[(at - region->info.base) / BLOCK_BYTES];
+        if (block && block != last)
+            __builtin_prefetch(blocks[count++] = last = block, 1);
+    }
+    for (int index = 0; index < count; index++)
+        for (uint32_t part = 0; part < blocks[index]->segments; part++)
+            __builtin_prefetch(blocks[index]->segment[part].cell, 1);
+    for (int index = 0; index < count; index++)
+        for (uint32_t part = 0; part < blocks[index]->segments; part++) {
+            const Cell *cell = blocks[index]->segment[part].cell;
+            __builtin_prefetch(cell->past, 1);
+            __builtin_prefetch(cell->write, 1);
+            __builtin_prefetch(cell->marks ? cell->mark[0].op : NULL, 1);
+        }
+}
+
 static void shadow_visit(Access *a, Span span)
 {
     Region *region = a->region;
     Range hull = span_hull(span);
     region->touched = (Range){MIN(region->touched.low, hull.low), MAX(region->touched.high, hull.high)};
     a->span = span;
+    if (hull.high - hull.low > LINE_BYTES && a->op->info.kind != OP_VECTOR)
+        shadow_prefetch(region, hull);
     if (!span.stride)
         span.rows = 1;
     else if (span.stride == span.length)
