@@ -62,6 +62,11 @@ def single_records() -> Iterator[Ratio]:
         },
         {name: loop("f(raw)", raws, f=peers.PEERS[name].read_all) for name in LIBRARIES},
     )
+    by_hand = loop("f(raw)", raws, f=peers.PEERS["hand struct"].read_all)
+    yield from against_fastest(
+        {"layout.unpack, all 25 fields": (loop("f(raw)", raws, f=LAYOUT.unpack), None)},
+        {"struct code written by hand": by_hand},
+    )
 
 
 def batches(count: int, at_most: float | None) -> Iterator[Ratio]:

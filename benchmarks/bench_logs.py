@@ -1,4 +1,4 @@
-"""`sqe decode` on large runtime logs, beside `grep -c`."""
+"""`sqe decode` on large logs and traces, beside `grep -c` and `od`."""
 
 import random
 import struct
@@ -61,6 +61,17 @@ def scan(name: str, size: int, lines_per_sqe: int, at_most: float | None) -> Rat
     return Ratio(name, ours_time, "grep -c", grep_time, at_most)
 
 
+def trace(count: int) -> Ratio:
+    draw = random.Random(0).getrandbits
+    data = b"".join(sqe.copy(gen="v1", src=draw(45), dst=draw(45), length=draw(20)) for _ in range(count))
+    commands = [[Path(sys.executable).with_name("sqe"), "decode"], ["od", "-v", "-tx4"]]
+    ours, od = best_of(
+        3, *(lambda c=c: subprocess.run(c, input=data, capture_output=True, check=True) for c in commands)
+    )
+    return Ratio(f"sqe decode, {count:,} binary records as a table", ours, "od -tx4", od)
+
+
 def measure() -> Iterable[Ratio]:
     yield scan("sqe decode, 1 GB log, an SQE per 1,000 lines", 10**9, 1000, at_most=5)
     yield scan("sqe decode, 100 MB log, an SQE per 20 lines", 10**8, 20, at_most=None)
+    yield trace(100_000)

@@ -1,12 +1,13 @@
 """The `sqe` command's arguments and exit."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
 from typing import Any
 
-from .commands import Command
+from .commands import ERROR, Command
 from .fields import CodecError
 from .found import InputError
 
@@ -45,7 +46,7 @@ def _parser() -> argparse.ArgumentParser:
         sub = commands.add_parser(
             name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", epilog=epilog
         )
-        sub.set_defaults(run=run, layout=None)
+        sub.set_defaults(run=run, layout=None, slot_size=None)
         return sub.add_argument
 
     def reader(name: str, run: Any, summary: str) -> Any:
@@ -63,7 +64,11 @@ def _parser() -> argparse.ArgumentParser:
             help="groups of hex are little-endian words, or in memory order",
         )
         if name != "lint":
-            add("--layout", help="read every record as this layout, such as channel_info or cqe_v1")
+            add(
+                "--layout",
+                type=str.lower,
+                help="read every record as this layout, such as channel_info or cqe_v1",
+            )
             add(
                 "--slot-size",
                 type=_count(1),
@@ -108,7 +113,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--json", action="store_true", help="print one JSON object per finding")
 
     add = command("layout", Command.show_layout, "draw a layout, list an enum, or list them all")
-    add("name", nargs="?", metavar="NAME")
+    add("name", nargs="?", type=str.lower, metavar="NAME")
     command("header", Command.header, "print the layouts as a C and C++ header")
     return parser
 
@@ -124,6 +129,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if positional is not None:
         positional += rest
+    if not sys.stdout:
+        parser.error("standard output is closed")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace", write_through=False)
     try:
         command = Command(options)
         try:
@@ -131,10 +140,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         except (CodecError, InputError, OSError) as error:
             command.fail(error)
         sys.stdout.flush()
-    except BrokenPipeError:
-        # The reader has left, as `head` does. Python would fail again when it flushes at exit.
+    except OSError as error:
+        # The disk is full, or the reader has left, as `head` does. Python would fail again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+        if isinstance(error, BrokenPipeError):
+            return 141
+        print(f"sqe: standard output: {error.strerror}", file=sys.stderr)
+        return ERROR
     except KeyboardInterrupt:
         return 130
     return command.status

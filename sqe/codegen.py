@@ -154,7 +154,7 @@ def _packer(layout: Layout[Any], names: tuple[str, ...]) -> Callable[..., bytes]
 
 
 def encoder(layout: Layout[Any]) -> Callable[..., bytes]:
-    """An encoder that generates code for each set of fields that it meets, and so costs only what is given."""
+    """Generates code for each set of fields that it meets, so that a call costs only what it gives."""
     packers: dict[tuple[str, ...], Callable[..., bytes]] = {}
 
     def encode(**fields: Any) -> bytes:

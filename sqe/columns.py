@@ -1,6 +1,7 @@
 """Many records at once, as numpy columns."""
 
 from collections.abc import Iterator, Mapping
+from functools import cache
 from operator import index
 from typing import Any
 
@@ -13,9 +14,9 @@ from .layout import Layout
 Array = NDArray[Any]
 
 # Each cell takes one pass over the records, so move as many at a time as stay in the L2 cache.
-CHUNK_ROWS = 4096
+CHUNK_ROWS = 8192
 # Bit-fields are split and joined in one column per cell, of which many more rows fit.
-BLOCK_ROWS = 65536
+BLOCK_ROWS = 12 * CHUNK_ROWS
 
 
 def _slices(count: int, step: int) -> Iterator[slice]:
@@ -30,6 +31,7 @@ def _copy_columns(pairs: list[tuple[Array, Array]], count: int) -> None:
             target[chunk] = source[chunk]
 
 
+@cache
 def _dtype(bits: int) -> np.dtype[Any]:
     return np.dtype(f"<u{next(width for width in STRUCT_CODES if bits <= width) // 8}")
 
@@ -40,6 +42,7 @@ def _lane(rows: Array, cell: Cell) -> Array:
     return block.view(_dtype(cell.bits))[:, 0] if cell.bits in STRUCT_CODES else block
 
 
+@cache
 def _cells(layout: Layout[Any]) -> list[Cell]:
     """The cells, with a field of three bytes and its neighbour as one word."""
     cells: list[Cell] = []

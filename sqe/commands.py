@@ -5,19 +5,25 @@ import io
 import os
 import sys
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from itertools import zip_longest
+from typing import Any
 
 from . import inputs, output
 from .decoding import decode
 from .enums import ENUMS
 from .fields import unknown_name
-from .found import Found, InputError, Item, Note
+from .found import Found, InputError, Note
 from .inference import with_generation
 from .layout import LAYOUTS, OPAQUE, SQE_SIZE, Layout, layout_named
 from .record import Record
 
 CLEAN, FINDINGS, ERROR = 0, 1, 2
+
+BLOCK_SIZE = 1 << 18
+# Shorter than this, an argument such as `face` is the name of a file that is missing.
+SHORTEST_HEX = 16
 
 _HEX_TEXT = frozenset("0123456789abcdefABCDEFxX\\,:;_-{} \t\r\n")
 
@@ -35,27 +41,33 @@ class Command:
 
     def tell(self, name: str, note: Note) -> None:
         sys.stdout.flush()
-        print(f"sqe: {name}: {output.printable(note.text)}", file=sys.stderr)
+        print(output.printable(f"sqe: {name}: {note.text}"), file=sys.stderr)
         self.status = max(self.status, FINDINGS if note.is_loss else CLEAN)
 
-    def open(self, argument: str) -> tuple[str, io.BufferedIOBase]:
+    def open(self, argument: str) -> tuple[str, AbstractContextManager[Any]]:
         if argument == "-":
+            if not sys.stdin:
+                raise InputError("standard input is closed")
             if sys.stdin.isatty():
                 print("sqe: reading standard input; end it with Ctrl-D", file=sys.stderr)
-            return "stdin", open(sys.stdin.fileno(), "rb", closefd=False)
-        if _is_hex_text(argument):
+            return "stdin", nullcontext(sys.stdin.buffer)
+        if len(argument) >= SHORTEST_HEX and _is_hex_text(argument):
             return "argument", io.BytesIO(argument.encode())
         return argument, open(argument, "rb")
 
     def entries(self, argument: str) -> Iterator[tuple[str, Found]]:
         """The records of one input, with its name. Notes go to standard error."""
         options, layout, count = self.options, self.layout, 0
-        name, stream = self.open(argument)
         size = (options.slot_size or layout.size) if layout else SQE_SIZE
         if layout and size < layout.size:
             raise InputError(f"--slot-size {size} is less than the {layout.size} bytes of {layout.name}")
-        with stream:
-            items: Iterator[Item] = inputs.read(stream, options.format, size, options.order)
+        if options.slot_size and not layout:
+            raise InputError("--slot-size needs --layout")
+        if layout and options.gen and layout.generation not in (options.gen, "both"):
+            raise InputError(f"{layout.name} is not a {options.gen} layout")
+        name, opened = self.open(argument)
+        with opened as stream:
+            items = inputs.read(_chunks(stream), options.format, size, options.order)
             try:
                 for item in items if layout else with_generation(items, options.gen):
                     if isinstance(item, Note):
@@ -69,7 +81,9 @@ class Command:
             self.tell(name, Note("no whole record found; see --help for what is read", is_loss=True))
 
     def record(self, entry: Found) -> Record:
-        return self.layout.decode(entry.raw, 0) if self.layout else decode(entry.raw, gen=str(entry.gen))
+        if self.layout:
+            return self.layout.decode(entry.raw[: self.layout.size])
+        return decode(entry.raw, gen=str(entry.gen))
 
     def arguments(self) -> list[str]:
         """The inputs. Hex that was pasted without quotes is one input."""
@@ -109,6 +123,8 @@ class Command:
 
     def diff(self) -> None:
         options = self.options
+        if options.first == options.second == "-":
+            raise InputError("only one of the two inputs can be standard input")
         first = (entry for _, entry in self.entries(options.first))
         # One input is compared with itself, an entry with the next.
         second = (entry for _, entry in self.entries(options.second)) if options.second else first
@@ -159,19 +175,11 @@ class Command:
             if finding.verdict == NOTE:
                 self.tell(name, Note(finding.message))
             elif options.json:
-                print(
-                    dumps(
-                        {
-                            "file": name,
-                            entry.unit: entry.position,
-                            **finding._asdict(),
-                            "hex": entry.raw.hex(),
-                        }
-                    )
-                )
+                place = {"file": name, entry.unit: entry.position}
+                print(dumps({**place, **finding._asdict(), "hex": entry.raw.hex()}))
             elif finding.verdict != UNMODELLED or options.all or (checked == 1 and entry.label is None):
-                place = f"{output.printable(name)}: {entry.where} (entry {finding.entry})"
-                print(f"{place}: {finding.verdict}: {finding.message} [{finding.rule}]")
+                where = f"{output.printable(name)}: {entry.where} (entry {finding.entry})"
+                print(f"{where}: {finding.verdict}: {finding.message} [{finding.rule}]")
         if checked and not options.json:
             counts = f"{verdicts[INVALID]} invalid, {verdicts[SUSPECT]} suspect"
             if verdicts[UNMODELLED]:
@@ -184,26 +192,24 @@ class Command:
     def encode(self) -> None:
         from . import encoding
 
-        options, records = self.options, []
-        # Layouts and operations have names like Python's; anything else is a file.
-        is_name = options.what.replace("-", "_").isidentifier() and options.what != "-"
-        if options.fields or "=" in options.what or (is_name and not options.json):
-            records.append(encoding.from_words(options.what, options.fields, options.gen))
-        else:
-            name, stream = self.open(options.what)
-            with stream:
-                text = stream.read().decode("utf-8-sig", errors="replace")
-            for item in encoding.from_json(text):
-                if isinstance(item, Note):
-                    self.tell(name, item)
-                else:
-                    records.append(item)
-            if not records:
-                raise InputError(f"{name}: no JSON to encode")
+        options = self.options
         # Nothing is written until every record has been encoded.
-        data = b"".join(
-            map(encoding.SPELLINGS[options.to or ("binary" if options.output else "hex")], records)
-        )
+        data, spell = bytearray(), encoding.SPELLINGS[options.to or ("binary" if options.output else "hex")]
+        if options.fields or not (options.json or encoding.is_file_name(options.what)):
+            data += spell(encoding.from_words(options.what, options.fields, options.gen))
+        else:
+            name, opened = self.open(options.what)
+            with opened as stream:
+                try:
+                    for item in encoding.from_json(stream, options.gen):
+                        if isinstance(item, Note):
+                            self.tell(name, item)
+                        else:
+                            data += spell(item)
+                except InputError as error:
+                    raise InputError(f"{name}: {error}") from None
+            if not data:
+                raise InputError(f"{name}: no JSON to encode")
         if options.output:
             with open(options.output, "wb") as file:
                 file.write(data)
@@ -244,6 +250,12 @@ class Command:
         sys.stdout.flush()
         print(f"sqe: {output.printable(text)}", file=sys.stderr)
         self.status = ERROR
+
+
+def _chunks(stream: io.BufferedIOBase) -> Iterator[bytes]:
+    while chunk := stream.read1(BLOCK_SIZE):
+        yield chunk
+        sys.stdout.flush()  # the next read may wait, as after `tail -f`
 
 
 def _is_hex_text(argument: str) -> bool:

@@ -97,7 +97,8 @@ def _notable(layout: Layout[Any]) -> Callable[[Record], dict[str, str]]:
         text = f"{source.constant(_speller(field))}(v)"
         if names := named_values(layout, field.name):
             text = f"{source.constant(names)}.get(v) or {text}"
-        test = "True" if field.name in essential else f"v not in {_USUAL.get(field.name, (0,))}"
+        test = f"v not in {_USUAL[field.name]}" if field.name in _USUAL else "v"
+        test = "True" if field.name in essential else test
         body += [f"v = r.{field.name}", f"if {test}: found[{field.name!r}] = {text}"]
     return source.define("notable", "r", [*body, "return found"])
 

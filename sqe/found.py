@@ -24,6 +24,10 @@ class Found(NamedTuple):
     continuation: bytes = b""  # the further slots of an entry that takes more than one
     swapped: bytes | None = None  # the bytes if the text shows little-endian words, while that is open
 
+    def of_generation(self, gen: str | None) -> "Found":
+        raw, position, unit, _, label, continuation, swapped = self  # twice as fast as _replace
+        return Found(raw, position, unit, gen, label, continuation, swapped)
+
     @property
     def where(self) -> str:
         return f"line {self.position}" if self.unit == "line" else f"byte {self.position:#x}"

@@ -4,19 +4,26 @@ A stray or missing line must never shift the records after it. So addresses have
 there are none, a record has to end with a line unless the dump is evenly wrapped.
 """
 
+from array import array
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
+from .fields import STRUCT_CODES
 from .found import Found, InputError, Item, incomplete
 from .hexlines import WORD_SIZES, HexLine, number_width, parse_line
-from .inference import looks_like_a_start
+from .inference import is_surely_a_start, looks_like_a_start
 from .layout import SQE_SIZE
 
 # The most that one "*" line may stand for.
 MAX_REPEAT = 1 << 28
 # A step in the addresses of up to this is taken for lost lines, and a longer one for another dump.
 MAX_GAP = 1024
+# A line that is longer than a record by up to this has a column of something else.
+MAX_STRAY = 8
+# An address of up to this many digits may count lines or words, and not bytes.
+MAX_LABEL = 3
+_WORD_DIGITS = {2 * size for size in WORD_SIZES}
 
 
 class _Piece(NamedTuple):
@@ -30,14 +37,15 @@ class _Piece(NamedTuple):
 
     @property
     def is_a_start(self) -> bool:
-        return self.width >= 16 and (looks_like_a_start(self.written) or looks_like_a_start(self.swapped))
+        return len(self.written) >= 16 and (
+            looks_like_a_start(self.written) or looks_like_a_start(self.swapped)
+        )
 
 
 def _swap(data: bytes, size: int) -> bytes:
-    swapped = bytearray(data)
-    for position in range(size):
-        swapped[position::size] = data[size - 1 - position :: size]
-    return bytes(swapped)
+    words = array(STRUCT_CODES[8 * size], data)
+    words.byteswap()
+    return words.tobytes()
 
 
 def _piece(number: int, line: HexLine, pad_to: int | None, order: str | None) -> _Piece:
@@ -46,11 +54,17 @@ def _piece(number: int, line: HexLine, pad_to: int | None, order: str | None) ->
         if max(map(len, groups)) > pad_to:
             raise InputError(f"a number is wider than the {pad_to // 2} bytes of those before it")
         groups = [group.zfill(pad_to) for group in groups]
+    digits = set(map(len, groups))
+    if len(digits) == 1 and max(digits) in _WORD_DIGITS:
+        written = bytes.fromhex("".join(groups))
+        return _Piece(number, written, _swap(written, max(digits) // 2), order or line.order, len(written))
     if odd := [group for group in groups if len(group) % 2]:
-        raise InputError(f"{odd[0][:16]!r} has {len(odd[0])} digits: it is cut short, or is not hex")
+        raise InputError(
+            f"{odd[0][:16]!r} has an odd number of digits: it is cut short, is decimal,"
+            " or has neither its leading zeros nor 0x"
+        )
     written = bytes.fromhex("".join(groups))
-    sizes = {len(group) // 2 for group in groups}
-    if sizes <= set(WORD_SIZES):
+    if digits <= _WORD_DIGITS:
         swapped = b"".join(bytes.fromhex(group)[::-1] for group in groups)
         return _Piece(number, written, swapped, order or line.order, len(written))
     if order == "words" and len(written) % 4:
@@ -65,11 +79,9 @@ class _Joiner:
         self.size = size
         self.checks_order = size == SQE_SIZE and not is_order_given
         self.pending: list[_Piece] = []
+        self.filled = 0
         self.has_begun = False
         self.to_skip = 0  # what is still to come of a record that has lost a line
-
-    def filled(self) -> int:
-        return sum(len(piece.written) for piece in self.pending)
 
     def abandon(self, keep: int = 0) -> Iterator[Item]:
         """Give up the pending lines, but for the last `keep`."""
@@ -77,13 +89,16 @@ class _Joiner:
         lost, self.pending = self.pending[:cut], self.pending[cut:]
         if lost:
             count = sum(len(piece.written) for piece in lost)
+            self.filled -= count
             yield incomplete(f"line {lost[0].line}", f"{count} of {self.size} bytes")
 
     def realign(self, piece: _Piece) -> Iterator[Item]:
         """Before a line that would run over the end of a record, drop lines that cannot belong to it."""
+        if self.size < piece.width <= self.size + MAX_STRAY and self.size == SQE_SIZE:
+            raise InputError(f"{piece.width} bytes are more than one SQE: is a column not part of it?")
         if len(self.pending) == 1 and self.pending[0].width < piece.width and piece.is_a_start:
             yield from self.abandon()
-        if self.filled() + piece.width <= self.size or all(p.width == piece.width for p in self.pending):
+        if self.filled + piece.width <= self.size or all(p.width == piece.width for p in self.pending):
             return
         total = piece.width
         for keep, earlier in enumerate(reversed(self.pending)):
@@ -96,21 +111,32 @@ class _Joiner:
             same = next(n for n, p in enumerate(reversed(self.pending)) if p.width != piece.width)
             yield from self.abandon(same)
 
+    def is_interrupted_by(self, piece: _Piece, has_address: bool) -> bool:
+        """Whether an entry begins with this line, though the pending one is not complete."""
+        if not self.pending or self.size != SQE_SIZE or piece.width < 16:
+            return False
+        if not (is_surely_a_start(piece.written) or is_surely_a_start(piece.swapped)):
+            return False
+        # Addresses that run on from a start prove that no line is missing.
+        return not (has_address and self.pending[0].is_a_start)
+
     def add(self, piece: _Piece) -> Iterator[Item]:
         start, self.to_skip, self.has_begun = self.to_skip, max(self.to_skip - piece.width, 0), True
         while start < piece.width:
-            stop = start + self.size - self.filled()
-            self.pending.append(
-                piece._replace(written=piece.written[start:stop], swapped=piece.swapped[start:stop])
-            )
+            stop = start + self.size - self.filled
+            part = piece
+            if start or stop < piece.width:
+                part = piece._replace(written=piece.written[start:stop], swapped=piece.swapped[start:stop])
+            self.pending.append(part)
+            self.filled += len(part.written)
             if stop <= piece.width:
                 yield self.record()
             start = stop
 
     def record(self) -> Found:
-        pieces, self.pending = self.pending, []
+        pieces, self.pending, self.filled = self.pending, [], 0
         line, orders = pieces[0].line, {piece.order for piece in pieces if piece.written != piece.swapped}
-        written, swapped = b"".join(p.written for p in pieces), b"".join(p.swapped for p in pieces)
+        written, swapped = b"".join([p.written for p in pieces]), b"".join([p.swapped for p in pieces])
         if len(orders) > 1 or orders == {None}:
             return Found(written, line, swapped=swapped)
         chosen, other = (swapped, written) if orders == {"words"} else (written, swapped)
@@ -136,6 +162,11 @@ class _Addresses:
     def missing_lines(self, text: str) -> int | None:
         """How many lines a "*" stood for before address `text`. None if the address does not follow."""
         width = self.piece.width
+        if not self.repeats and self.bases == [16] and int(text, 16) - int(self.text, 16) == width:
+            return 0
+        is_label = max(len(text), len(self.text)) <= MAX_LABEL and (self.text + text).isdigit()
+        if is_label and int(text) - int(self.text) in (1, width / 4):
+            return 0
         gaps = {base: gap for base, gap in self.gaps(text).items() if gap >= 0 and gap % width == 0}
         if not self.repeats:
             gaps = {base: gap for base, gap in gaps.items() if gap == 0}
@@ -165,7 +196,7 @@ class _Reader:
             last.repeats = False
             return
         gap = next(iter(last.gaps(address).values()), 0) if last and address else 0
-        filled = self.joiner.filled() - self.joiner.to_skip
+        filled = self.joiner.filled - self.joiner.to_skip
         yield from self.joiner.abandon()
         if piece and 0 < gap <= MAX_GAP and not piece.is_a_start:
             self.joiner.to_skip = -(filled + gap) % self.size
@@ -186,11 +217,7 @@ class _Reader:
             if not self.addresses and text[0] not in "#/":
                 yield from self.joiner.abandon()
             return
-        if (
-            self.addresses
-            and [len(group) for group in line.groups] == [len(self.addresses.text)]
-            and not line.address
-        ):
+        if not line.address and self.addresses and [*map(len, line.groups)] == [len(self.addresses.text)]:
             yield from self.run_on(line.groups[0])  # the closing offset of hexdump and od
             yield from self.run_on(None)
             return
@@ -203,9 +230,19 @@ class _Reader:
             yield from self.joiner.abandon()  # a word such as "add", or a line number
             return
         piece = _piece(number, line, self.pad_to, self.order)
-        if line.address or self.addresses:
+        last = self.addresses
+        if (
+            last
+            and line.address == last.text
+            and piece.written == last.piece.written
+            and piece.width < self.size
+        ):
+            return  # a line that was pasted twice
+        if line.address or last:
             yield from self.run_on(line.address, piece)
-        elif not line.is_list:
+        if self.joiner.is_interrupted_by(piece, has_address=bool(line.address)):
+            yield from self.joiner.abandon()
+        if not line.is_list and len(line.address or "") <= MAX_LABEL:
             yield from self.joiner.realign(piece)
         if line.address and self.addresses:
             self.addresses.text, self.addresses.piece = line.address, piece

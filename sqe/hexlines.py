@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from .found import InputError
@@ -10,8 +11,14 @@ WORD_SIZES = (1, 2, 4, 8)
 MAX_REPEATS = 1 << 22
 
 _COMMENT = re.compile(r"/\*[^*]{0,400}\*/|(?:#|//).*")
+# What a mail, a CI job or a print statement puts before each line: quote marks, a time, "[12]".
+_PREFIX = re.compile(
+    r"(?:(?:>+|\[?(?:\d{4}-\d\d-\d\d[t -])?\d\d:\d\d:\d\d(?:[.,][\d.]+)?z?\]?"
+    r"|\[ *\d+\.\d+\]|\[\d{1,7}\]:?(?!\s*\[))\s+)+"
+)
 _ADDRESSED = re.compile(
-    r"\s*(?:=> )?(?P<address>0x[0-9a-f]+|[0-9a-f]{4,16})h?(?: <.{0,400}?>(?=:))?(?P<colon>:)?\s+"
+    r"(?:=> |\+|dw)?(?P<address>0x[0-9a-f]+|[0-9a-f]{3,16}|[0-9a-f]{1,2}(?=: ))h?"
+    r"(?: <.{0,400}?>(?=:))?(?P<colon>:)?\s+"
     r"(?P<groups>(?P<prefix>0x)?(?P<first>[0-9a-f]+))(?!\S)"
 )
 _GROUP = re.compile(r"(?:0x|\\x)?[0-9a-f]+")
@@ -34,14 +41,21 @@ def _characters(digits: str) -> str:
     return re.sub("[^ -~]", ".", bytes.fromhex(digits).decode("latin-1")).lower().strip()
 
 
+@lru_cache(maxsize=16)
+def _run_of(prefix: str, width: int) -> re.Pattern[str]:
+    return re.compile(rf"(?:\s*{prefix}[0-9a-f]{{{width}}}(?!\S))+")
+
+
 def _addressed(text: str) -> HexLine | None:
     match = _ADDRESSED.match(text)
     if not match:
         return None
     address, width, prefix = match["address"], len(match["first"]), match["prefix"] or ""
-    if not match["colon"] and (prefix or len(address) == width or address.startswith("0x") or width > 16):
+    # Without a colon, an address is told from the data by its width alone.
+    is_distinct = len(address) != width and (len(address) >= 4 or text[0] == "+") and width <= 16
+    if not match["colon"] and (prefix or address.startswith("0x") or not is_distinct):
         return None
-    run = re.compile(rf"(?:\s*{prefix}[0-9a-f]{{{width}}}(?!\S))+").match(text, match.start("groups"))
+    run = _run_of(prefix, width).match(text, match.start("groups"))
     assert run
     groups, characters = run[0].replace("0x", "").split(), text[run.end() :].strip()
     # xxd's column of characters has no marks around it, and may itself look like groups.
@@ -80,11 +94,17 @@ def _plain(text: str) -> HexLine | None:
     return HexLine(groups, "words" if are_numbers else None, is_list="," in text)
 
 
+def _whole_records(groups: list[str], record_size: int) -> list[str]:
+    return [group for group in groups if len(group) % (2 * record_size) == 0 and len(group) >= 64]
+
+
 def parse_line(original: str, record_size: int) -> HexLine | None:
     """The hex in a line, or None for a line of other text. A line of damaged hex is an error."""
     text = original.lower()
     if _PLAIN.fullmatch(text):
         return HexLine([text], "bytes" if len(text) == 2 * record_size else None)
+    if prefix := _PREFIX.match(text):
+        return parse_line(original[prefix.end() :], record_size)
     if line := _addressed(text):
         return line
     if "\\x" in text and (literal := _BYTES_LITERAL.search(original)):
@@ -99,8 +119,13 @@ def parse_line(original: str, record_size: int) -> HexLine | None:
         if sum(int(count) for _, count in _REPEATS.findall(text)) > MAX_REPEATS:
             raise InputError(f"gdb's <repeats> stand for more than {MAX_REPEATS} numbers")
         text = _REPEATS.sub(lambda match: ",".join([match[1]] * int(match[2])), text)
+    if text.endswith("...}") and "0x" in text:
+        raise InputError("gdb has cut this list short: `set print elements unlimited`, or use x/16xw")
     if line := _plain(text):
-        return line
+        # Beside whole records, a short number is an index or a count.
+        whole = _whole_records(line.groups, record_size)
+        is_indexed = whole and all(len(group) <= 16 for group in set(line.groups) - set(whole))
+        return HexLine(whole, "bytes") if is_indexed else line
     # After a label such as "slot 3:" or "uint8_t sqe[] =", a single small number is more likely a title.
     for mark in "={:":
         _, found, rest = text.rpartition(mark)
@@ -109,7 +134,7 @@ def parse_line(original: str, record_size: int) -> HexLine | None:
             return line
     tokens = _tokens(text.rpartition("= {")[2])
     hexadecimal = [token.removeprefix("0x") for token in tokens if _GROUP.fullmatch(token)]
-    if whole := [token for token in hexadecimal if len(token) % (2 * record_size) == 0 and len(token) >= 64]:
+    if whole := _whole_records(hexadecimal, record_size):
         return HexLine(whole)
     others = [token for token in tokens if not _GROUP.fullmatch(token)]
     digits = len(re.findall("[0-9a-f]", "".join(tokens)))

@@ -15,17 +15,27 @@ _LOOKS_LIKE_A_START = (
 )
 
 
+_IS_MARKED_AS = {gen: evaluator(_IS_MARKED, gen) for gen in GENERATIONS}
+_IS_PLAIN = evaluator("(is_dma or is_notify or is_write) and not dma.block_dim", "v2")
+_STARTS_V1, _STARTS_V2 = (evaluator(_LOOKS_LIKE_A_START, gen) for gen in GENERATIONS)
+
+
 def marked_generation(raw: bytes) -> str | None:
     """The generation whose `sssv`, `dssv`, `sns` and `dns` a transfer has set."""
-    for gen in GENERATIONS:
-        if evaluator(_IS_MARKED, gen)(raw):
+    for gen, is_marked in _IS_MARKED_AS.items():
+        if is_marked(raw):
             return gen
     return None
 
 
 def looks_like_a_start(raw: bytes) -> bool:
     """Whether these bytes, 16 or more, begin as every SQE of the vendor's does."""
-    return any(evaluator(_LOOKS_LIKE_A_START, gen)(raw) for gen in GENERATIONS)
+    return bool(_STARTS_V1(raw) or _STARTS_V2(raw))
+
+
+def is_surely_a_start(raw: bytes) -> bool:
+    """Whether these bytes, 16 or more, begin a transfer, a notify or a write. No later row of one does."""
+    return bool(_IS_PLAIN(raw)) and looks_like_a_start(raw)
 
 
 def with_generation(items: Iterable[Item], gen: str | None) -> Iterator[Item]:
@@ -42,17 +52,28 @@ def _impose_generation(items: Iterable[Item], gen: str) -> Iterator[Item]:
                 yield Note(
                     f"{item.where}: this entry looks like {shown}, but is read as {gen} because of --gen"
                 )
-            item = item._replace(gen=gen)
+            item = item.of_generation(gen)
         yield item
 
 
 def _infer_generation(items: Iterable[Item]) -> Iterator[Item]:
+    shown: dict[str, Found] = {}
+    is_blank = True
+
     def evidence(entry: Found) -> str | None:
-        return entry.gen or marked_generation(entry.raw)
+        nonlocal is_blank
+        if gen := entry.gen or marked_generation(entry.raw):
+            shown.setdefault(gen, entry)
+        elif not any(entry.raw):
+            return next(iter(shown), None)  # an empty slot reads the same on both
+        is_blank = False
+        return gen
 
     def refusal(entry: Found) -> str:
+        why = " and ".join(f"{other.where} is {gen}" for gen, other in shown.items())
+        why = why or ("the slots are all zeros" if is_blank else "no byte of an SQE names it")
         return (
-            f"{entry.where}: the generation is ambiguous, as no byte of an SQE names it."
+            f"{entry.where}: the generation is ambiguous, as {why}."
             " Pass --gen v1 (Atlas A2, A3) or --gen v2 (Ascend 950)"
         )
 
@@ -65,9 +86,9 @@ def _infer_generation(items: Iterable[Item]) -> Iterator[Item]:
         if entry.gen is None:
             if gen not in announced:
                 announced.add(gen)
-                reason = "its bytes 16..19" if evidence(entry) else "the entries around it"
+                reason = "its bytes 16..19" if marked_generation(entry.raw) else "the entries around it"
                 yield Note(f"{entry.where}: generation {gen} inferred from {reason}; --gen overrides")
-            entry = entry._replace(gen=gen)
+            entry = entry.of_generation(gen)
         yield entry
 
 

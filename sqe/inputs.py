@@ -3,17 +3,18 @@
 import codecs
 import re
 from collections.abc import Iterable, Iterator
-from io import BufferedIOBase
-from itertools import chain
+from itertools import chain, repeat
 
 from . import hexdump, logs
 from .found import Found, InputError, Item, Note, incomplete
 from .inference import with_byte_order
 from .layout import SQE_SIZE
 
-BLOCK_SIZE = 1 << 18
 HEAD_SIZE = 1 << 16
-MAX_LINE = 1 << 24
+MAX_HEX_LINE = 1 << 24
+# A log has no such limit: a longer line than this is cut between two messages.
+LONG_LOG_LINE = 1 << 18
+MAX_MESSAGE = 1 << 12
 
 _NOT_FOR_US = {
     b"\x1f\x8b\x08": "is compressed: pipe it through zcat",
@@ -26,32 +27,48 @@ _NOT_FOR_US = {
 }
 _UTF16 = re.compile(rb"(?:\xff\xfe)?(?:[\t-~]\0){16}|(?:\xfe\xff)?(?:\0[\t-~]){16}|\xff\xfe[^\0]{1,2}.*\n\0")
 _CONTROLS = bytes(set(range(32)) - set(b"\t\n\v\f\r\x1b"))
-_LOG_LINE = re.compile(rb"\[(?:DEBUG|INFO|WARNING|ERROR|EVENT)\] ?[A-Z]+\(-?\d")
+_COLOUR = re.compile(rb"\x1b\[[0-9;]*[mK]")
+_NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()
 
 
-def _chunks(stream: BufferedIOBase) -> Iterator[bytes]:
-    return iter(lambda: stream.read1(BLOCK_SIZE), b"")
+def _head(chunks: Iterator[bytes]) -> tuple[int, bytes]:
+    """How many zeros come first, and enough of what follows to judge the input by.
+
+    Rings begin with zeros, but so do logs that were truncated while open. A log is known at once, so that
+    `tail -f` is not kept waiting.
+    """
+    zeros, head = 0, b""
+    while len(head) < HEAD_SIZE and not logs.MESSAGE_START.search(head) and (chunk := next(chunks, b"")):
+        if head or chunk.count(0) < len(chunk):
+            head += chunk
+        else:
+            zeros += len(chunk)
+    return zeros, head
 
 
-def _head(chunks: Iterator[bytes]) -> bytes:
-    """Enough to judge the input by. A log is known at once, so that `tail -f` is not kept waiting."""
-    head = b""
-    while len(head) < HEAD_SIZE and not _LOG_LINE.search(head) and (chunk := next(chunks, b"")):
-        head += chunk
-    return head
-
-
-def _whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
+def _whole_lines(chunks: Iterable[bytes], is_log: bool) -> Iterator[bytes]:
     carried = bytearray()
     for chunk in chunks:
         if end := chunk.rfind(b"\n") + 1:
             yield b"".join((carried, memoryview(chunk)[:end]))
             carried.clear()
         carried += chunk[end:]
-        if len(carried) > MAX_LINE:
-            raise InputError(f"a line is longer than the limit of {MAX_LINE >> 20} MiB")
+        if is_log and len(carried) > LONG_LOG_LINE:
+            starts = [m.start() for m in logs.MESSAGE_START.finditer(carried, len(carried) - MAX_MESSAGE)]
+            cut = starts[-1] if starts else len(carried) - MAX_MESSAGE
+            yield bytes(carried[:cut])
+            del carried[:cut]
+        elif len(carried) > MAX_HEX_LINE:
+            raise InputError(f"a line of hex is longer than the limit of {MAX_HEX_LINE >> 20} MiB: fold it")
     if carried:
         yield bytes(carried)
+
+
+def _undecorated(text: bytes) -> bytes:
+    """Without the colours of grep and gdb, and the spaces of text that is copied from a web page."""
+    if b"\x1b" in text:
+        text = _COLOUR.sub(b"", text)
+    return text.replace(_NO_BREAK_SPACE, b" ") if _NO_BREAK_SPACE[:1] in text else text
 
 
 def _read_binary(chunks: Iterable[bytes], size: int) -> Iterator[Item]:
@@ -72,14 +89,17 @@ def _is_binary(head: bytes) -> bool:
             raise InputError(f"the input {advice}")
     if _UTF16.match(head):
         raise InputError("the input is UTF-16 text: save it as UTF-8, or pipe it through iconv -f utf-16")
-    controls = len(head) - len(head.translate(None, _CONTROLS))
-    return controls * 50 > len(head) and not _LOG_LINE.search(head)
+    text = _undecorated(head)
+    controls = len(text) - len(text.translate(None, _CONTROLS))
+    # Unused slots may hold a fill byte, such as 0xcd, and no control character.
+    is_filled = 2 * len(text.decode(errors="ignore").encode()) < len(text)
+    return (controls * 50 > len(text) or is_filled) and not logs.MESSAGE_START.search(head)
 
 
-def _text_form(sample: bytes, size: int) -> tuple[str, Note | None]:
+def _text_form(sample: bytes, is_whole: bool, size: int) -> tuple[str, Note | None]:
     """Whether text is a log or a hex dump, with a warning if it seems to be both."""
-    is_log = _LOG_LINE.search(sample) or logs.marker_for(sample)
-    if not is_log and len(sample) < HEAD_SIZE:
+    is_log = logs.is_log(sample)
+    if not is_log and is_whole:
         return "hex", None
     # A program's output may go on for long before its first log line, and have a few numbers in it.
     others = re.sub(rb"(?m)^.*(?:\[[A-Z]+\]|[Qq][Ee][:\[]).*", b"", sample) if is_log else sample
@@ -96,25 +116,27 @@ def _text_form(sample: bytes, size: int) -> tuple[str, Note | None]:
 
 
 def read(
-    stream: BufferedIOBase, form: str | None = None, size: int = SQE_SIZE, order: str | None = None
+    chunks: Iterator[bytes], form: str | None = None, size: int = SQE_SIZE, order: str | None = None
 ) -> Iterator[Item]:
-    """The records of `size` bytes in a stream. `form` is "binary", "hex" or "log", or None to find out."""
-    chunks = _chunks(stream)
-    head = _head(chunks)
-    if form == "binary" or (form is None and _is_binary(head)):
-        yield from _read_binary(chain([head], chunks), size)
+    """The records of `size` bytes in an input. `form` is "binary", "hex" or "log", or None to find out."""
+    zeros, head = _head(chunks)
+    is_whole, is_after_zeros = len(head) < HEAD_SIZE, zeros and not logs.MESSAGE_START.search(head)
+    if form == "binary" or (form is None and (is_after_zeros or _is_binary(head))):
+        start = chain(repeat(bytes(HEAD_SIZE), zeros // HEAD_SIZE), [bytes(zeros % HEAD_SIZE), head])
+        yield from _read_binary(chain(start, chunks), size)
         return
-    head = head.removeprefix(codecs.BOM_UTF8)
+    head = head.lstrip(b"\0").removeprefix(codecs.BOM_UTF8)
     if b"\r" in head and b"\n" not in head:
         head, chunks = head.replace(b"\r", b"\n"), (chunk.replace(b"\r", b"\n") for chunk in chunks)
-    blocks, sample = _whole_lines(chain([head], chunks)), head[:HEAD_SIZE]
+    sample = _undecorated(head[:HEAD_SIZE])
     if form is None:
-        form, warning = _text_form(sample, size)
+        form, warning = _text_form(sample, is_whole, size)
         if warning:
             yield warning
+    blocks = map(_undecorated, _whole_lines(chain([head], chunks), is_log=form == "log"))
     if form == "hex":
         yield from with_byte_order(hexdump.read_hex(blocks, size, order), is_sqe=size == SQE_SIZE)
     elif size == SQE_SIZE:
-        yield from logs.read_log(blocks, logs.marker_for(sample) or logs.MARKER)
+        yield from logs.read_log(blocks, sample)
     else:
         raise InputError(f"the input is not a hex dump, and a log has no records of {size} bytes")

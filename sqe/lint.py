@@ -1,5 +1,8 @@
 """What is wrong in a ring: each entry against the rules, and the entries against each other."""
 
+import heapq
+import re
+from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
@@ -7,7 +10,7 @@ from typing import NamedTuple
 
 from .conditions import evaluator
 from .found import Found, InputError
-from .layout import LAYOUTS
+from .layout import SQE_SIZE
 from .rules import INVALID, SUSPECT, broken_rules, expected_task_id
 
 # The host runtime numbers its tasks in its own way. It alone posts other types than these, and its copies
@@ -29,94 +32,125 @@ class Finding(NamedTuple):
     message: str
 
 
-def lint_entry(index: int, raw: bytes, gen: str) -> Iterator[Finding]:
+class _Ring:
+    """The slots of a dump, kept compactly: a trace may have millions."""
+
+    def __init__(self, first: Found) -> None:
+        self.first, self.gen = first, str(first.gen)
+        self.data, self.positions = bytearray(), array("Q")
+
+    def append(self, entry: Found) -> None:
+        if entry.gen != self.gen:
+            places = f"{self.first.where} is {self.gen} and {entry.where} is {entry.gen}"
+            raise InputError(f"the ring mixes generations ({places}): pass the queue's own as --gen")
+        self.data += entry.raw
+        self.positions.append(entry.position)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def raw(self, index: int) -> bytes:
+        return bytes(self.data[index * SQE_SIZE : (index + 1) * SQE_SIZE])
+
+    def column(self, field: str, indices: Iterable[int]) -> Sequence[int]:
+        """A field of the header, read with bytes 4..7 as a stream id and a task id."""
+        return array("H", map(evaluator(f"dma.{field}", "v1"), map(self.raw, indices)))
+
+
+def _lint_entry(index: int, raw: bytes, gen: str) -> Iterator[Finding]:
     for rule in broken_rules(raw, gen):
         yield Finding(index, rule.name, rule.verdict, rule.explain(raw, gen))
-
-
-def lint_ring(
-    entries: Sequence[bytes],
-    gen: str,
-    depth: int | None = None,
-    initial_head: int | None = None,
-    live: tuple[int, int] | None = None,
-) -> list[Finding]:
-    """Check a dump that starts at slot 0 and, if it is longer than `depth`, goes on for more laps.
-
-    `live` is the hardware head and the tail: only the slots between them are checked. Without it, empty
-    slots are taken as unused, unless there are entries on both sides.
-    """
-    if live:
-        head, tail = live
-        indices = [(head + step) % len(entries) for step in range((tail - head) % len(entries))]
-    else:
-        indices = sorted(set(range(len(entries))) - _unused(entries))
-    findings = [finding for index in indices for finding in lint_entry(index, entries[index], gen)]
-    written = [index for index in indices if any(entries[index])]
-    findings += _check_ids(entries, written, gen, depth, initial_head)
-    return sorted(findings, key=lambda finding: finding.entry)
 
 
 def lint_input(
     entries: Iterable[Found], depth: int | None, initial_head: int | None, live: tuple[int, int] | None
 ) -> Iterator[tuple[Found, Finding]]:
-    """Check the entries of a log one by one as they come, and those of a dump as a ring."""
-    ring = []
+    """Check the entries of a log one by one as they come, and those of a dump as a ring.
+
+    A dump starts at slot 0 and, if it is longer than `depth`, goes on for more laps. `live` is the hardware
+    head and the tail: only the slots between them are checked. Without it, empty slots are taken as unused,
+    unless there are entries on both sides.
+    """
+    ring = None
     for index, entry in enumerate(entries):
         if entry.label is None:
+            ring = ring or _Ring(entry)
             ring.append(entry)
+        elif (depth, initial_head, live) != (None, None, None):
+            raise InputError("--head, --tail, --initial-head and --depth are for a ring, and this is a log")
         else:
-            yield from ((entry, finding) for finding in lint_entry(index, entry.raw, str(entry.gen)))
-    if not ring:
+            yield from ((entry, finding) for finding in _lint_entry(index, entry.raw, str(entry.gen)))
+    if ring is None:
         return
-    if len(firsts := {entry.gen: entry for entry in reversed(ring)}) > 1:
-        places = " and ".join(f"{entry.where} is {gen}" for gen, entry in firsts.items())
-        raise InputError(f"the ring mixes generations ({places}): pass the queue's own as --gen")
-    if live and max(live) >= len(ring):
-        raise InputError(f"--head and --tail must be below the {len(ring)} slots of the dump")
-    for finding in lint_ring([entry.raw for entry in ring], str(ring[0].gen), depth, initial_head, live):
-        yield ring[finding.entry], finding
+    is_written = bytes(any(ring.raw(index)) for index in range(len(ring)))
+    spans = _live(ring, *live, depth) if live else _used(ring, is_written)
+    written = array("Q", (index for span in spans for index in span if is_written[index]))
+    for finding in heapq.merge(
+        (finding for span in spans for n in span for finding in _lint_entry(n, ring.raw(n), ring.gen)),
+        *_check_ids(ring, written, depth, initial_head),
+        key=lambda finding: finding.entry,
+    ):
+        yield (
+            ring.first._replace(raw=ring.raw(finding.entry), position=ring.positions[finding.entry]),
+            finding,
+        )
 
 
-def _unused(entries: Sequence[bytes]) -> set[int]:
-    """The empty slots at both ends or, in a ring that has wrapped, the longest run of them."""
-    runs = [list(run) for used, run in groupby(range(len(entries)), lambda i: any(entries[i])) if not used]
-    if runs and len(runs[0]) == len(entries):
-        return set(range(1, len(entries)))
-    at_ends = [run for run in runs if run[0] == 0 or run[-1] == len(entries) - 1]
-    if at_ends or not runs:
-        return {index for run in at_ends for index in run}
+def _live(ring: _Ring, head: int, tail: int, depth: int | None) -> list[range]:
+    slots = min(depth or len(ring), len(ring))
+    if head >= slots or tail > slots or (tail < head and slots < (depth or 0)):
+        raise InputError(f"--head {head} to --tail {tail} is not within the {slots} slots of the dump")
+    return [range(head, tail)] if head <= tail else [range(tail), range(head, slots)]
+
+
+def _used(ring: _Ring, is_written: bytes) -> list[range]:
+    """All but the empty slots at both ends or, in a ring that has wrapped, the longest run of them."""
+    if not any(is_written):
+        return [range(1)]
+    used = range(is_written.index(1), is_written.rindex(1) + 1)
+    if len(used) < len(ring) or all(is_written):
+        return [used]
     # A ring that was first used from a later head has its unused slots in the middle, and ids that say so.
-    longest = max(runs, key=len)
-    after = LAYOUTS["header_v1"].decode(entries[longest[-1] + 1], 0)
-    return set(longest) if after.task_id == 0 else set()
+    gap = max(re.finditer(b"\0+", is_written), key=lambda run: len(run[0]))
+    if ring.column("task_id", [gap.end()])[0]:
+        return [used]
+    return [range(gap.start()), range(gap.end(), len(ring))]
 
 
 def _check_ids(
-    entries: Sequence[bytes], written: list[int], gen: str, depth: int | None, initial_head: int | None
-) -> Iterator[Finding]:
+    ring: _Ring, written: Sequence[int], depth: int | None, initial_head: int | None
+) -> list[Iterable[Finding]]:
+    """Findings on the task ids and on the stream ids, each in the order of the entries."""
     if not written or (len(written) == 1 and initial_head is None):
-        return
-    decode = LAYOUTS["header_v1"].decode
-    ids = {index: ((header := decode(entries[index], 0)).rt_streamid, header.task_id) for index in written}
-    ((stream, votes),) = Counter(stream for stream, _ in ids.values()).most_common(1)
+        return []
+    streams = ring.column("rt_streamid", written)
+    ((stream, votes),) = Counter(streams).most_common(1)
     if initial_head is None:
         skipped = None
-        if any(evaluator(_IS_FROM_RUNTIME, gen)(entries[index]) for index in written):
+        if any(map(evaluator(_IS_FROM_RUNTIME, ring.gen), map(ring.raw, written))):
             skipped = "the host runtime wrote these entries"
         elif 2 * votes <= len(written):
             skipped = "the entries are not from one stream"
         if skipped:
-            yield Finding(written[0], "task-id", NOTE, f"task ids are not checked, as {skipped}")
-            return
+            return [[Finding(written[0], "task-id", NOTE, f"task ids are not checked, as {skipped}")]]
+    strangers = (
+        Finding(index, "stream-id", SUSPECT, f"rt_streamid is {own}, but {stream} in the rest of the ring")
+        for index, own in zip(written, streams, strict=True)
+        if own != stream
+    )
+    return [_check_task_ids(ring, written, depth, initial_head), strangers]
 
+
+def _check_task_ids(
+    ring: _Ring, written: Sequence[int], depth: int | None, initial_head: int | None
+) -> Iterator[Finding]:
     def slot(index: int) -> int:
         return index % depth if depth else index
 
     # The formula is its own inverse: given a slot and an id, it gives the head that they imply.
-    heads = {index: expected_task_id(slot(index), task_id) for index, (_, task_id) in ids.items()}
+    heads = array("H", map(expected_task_id, map(slot, written), ring.column("task_id", written)))
     if initial_head is None:
-        initial_head = 0 if heads.get(0) == 0 else Counter(heads.values()).most_common(1)[0][0]
+        initial_head = 0 if written[0] == heads[0] == 0 else Counter(heads).most_common(1)[0][0]
         if initial_head:
             start = expected_task_id(0, initial_head)
             reading = (
@@ -124,19 +158,14 @@ def _check_ids(
             )
             message = f"task ids are checked as for {reading}; --initial-head overrides"
             yield Finding(written[0], "task-id", NOTE, message)
-    for head, group in groupby(written, heads.__getitem__):
-        first, *rest = group
+    for head, group in groupby(zip(written, heads, strict=True), key=lambda pair: pair[1]):
         if head != initial_head:
-            expected = expected_task_id(slot(first), initial_head)
-            message = f"task_id is {ids[first][1]}, but should be {expected}"
+            (first, _), rest = next(group), sum(1 for _ in group)
+            found, expected = (expected_task_id(slot(first), start) for start in (head, initial_head))
+            message = f"task_id is {found}, but should be {expected}"
             message += f" in slot {slot(first)} with initial head {initial_head}"
             if rest:
                 message += (
-                    f"; the next {len(rest)} are off by as much. Was sq_head written back, or do ids run on?"
+                    f"; the next {rest} are off by as much. Was sq_head written back, or do ids run on?"
                 )
             yield Finding(first, "task-id", INVALID, message)
-    for index, (own, _) in ids.items():
-        if own != stream:
-            yield Finding(
-                index, "stream-id", SUSPECT, f"rt_streamid is {own}, but {stream} in the rest of the ring"
-            )

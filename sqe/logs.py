@@ -5,7 +5,7 @@ parsed. The lines of an SQE are grouped by the thread that wrote them, since thr
 """
 
 import re
-import struct
+from array import array
 from collections.abc import Iterable, Iterator
 
 from . import enums
@@ -18,28 +18,32 @@ WORDS = SQE_SIZE // 4
 HALF = WORDS // 2
 # More threads than this in the middle of an SQE, and the one that began first is given up.
 MAX_OPEN = 4096
-# How much of a line is read on each side of its marker. Real lines are under 500 bytes.
-REACH = 2048
+# So many bytes at the start get the slow search in any case, as it costs only milliseconds there.
+THOROUGH = 1 << 18
 
+# How each message of the vendor's begins.
+MESSAGE_START = re.compile(rb"\[(?:DEBUG|INFO|WARNING|ERROR|EVENT)\] ?(?=[A-Z]+\(-?\d)")
 # Every line of interest has "qe" in it, and a literal start is what makes the search fast.
-MARKER = re.compile(
+_MARKER = re.compile(
     rb"qe(?::(?:(?<=[Pp]rintSqe:)|(?<=PrintDavidSqe:)|(?<=PrintErrorSqe:))|ErrorInfo:|(?<=dump_sqe)"
     rb"|\[(?<=sqe\[)\d+\] ?= ?[0-9a-fA-F]|_type=\d+\(\w*\), errType|Status=(?<=cqeStatus=))"
 )
-# For excerpts that have lost their prefixes or their case.
-LOOSE_MARKER = re.compile(MARKER.pattern + rb"|word\[\d+\] ?=", re.IGNORECASE)
+# Ten times slower: for excerpts that have lost their prefixes or their case, and for firmware's dumps.
+_LOOSE_MARKER = re.compile(_MARKER.pattern + rb"|\bword\[\d+\] ?=", re.IGNORECASE)
+_ANY_MARKER = re.compile(_LOOSE_MARKER.pattern + rb"|sqe_type=", re.IGNORECASE)
 
-_RUNTIME_THREAD = re.compile(rb"RUNTIME\((\d+)[^\[]*\[[^\]]*\] ?(\d*)", re.IGNORECASE)
-_FIRMWARE_THREAD = re.compile(rb"\(dieid:\d+,\s*cpuid:\d+\)", re.IGNORECASE)
-_HALF_LINE = re.compile(rb"print(|david|error)sqe:(?:\[\w+\])*(?:([^:]*):)?([^:]*)", re.IGNORECASE)
-_EIGHT_WORDS = re.compile(rb"(?:\s*[0-9a-f]{8}\b){8}(?!\s*[0-9a-f]{8})", re.IGNORECASE)
-_INDEXED_WORD = re.compile(rb"(sqe|word)\[(\d{1,9})\] ?= ?(?:0x)?([0-9a-f]{8}\b)?", re.IGNORECASE)
-_NUMBERS = re.compile(rb"\b(\w+)[:=] ?(0x[0-9a-f]{1,16}|\d{1,20})", re.IGNORECASE)
+# These are for a message in lower case.
+_RUNTIME_THREAD = re.compile(rb"runtime\((\d{1,20})[^\[]{0,400}\[[^\]]{0,400}\] ?(\d*)")
+_FIRMWARE_THREAD = re.compile(rb"\(dieid:\d+, ?cpuid:\d+\)")
+_HALF_LINE = re.compile(
+    rb"print(|david|error)sqe:(?:\[\w+\])*(?:(?!\s*[0-9a-f]{8}\b)([^:]*(?:::[^:]+)*):)?"
+    rb"((?:\s*[0-9a-f]{8}\b){8}(?!\s*[0-9a-f]{8}))?"
+)
+_INDEXED_WORD = re.compile(rb"(sqe|\bword)\[(\d{1,9})\] ?= ?(?:0x)?([0-9a-f]{8}\b)?")
+_NUMBERS = re.compile(rb"\b(\w+)[:=] ?(0x[0-9a-f]{1,16}|\d{1,20})")
 
 # Printed like SQEs, but they never enter a ring.
 _NOT_ENTRIES = (b"rtcmoaddrinfo", b"funccall data")
-# The second half of a copy, taken for a first, has a time-out of 0.
-_CREDIT = "dma.kernel_credit"
 # How many more slots a v2 kernel launch takes. It keeps that number where a notify does.
 _EXTRA_SLOTS = "not (is_dma or is_notify or is_write) and notify.sqe_length"
 
@@ -50,33 +54,30 @@ Key = tuple[bytes, ...]
 
 def _pack(hex_words: bytes) -> bytes:
     """The bytes of 32-bit words that are printed as numbers."""
-    big_endian = bytes.fromhex(hex_words.decode())
-    count = len(big_endian) // 4
-    return struct.pack(f"<{count}I", *struct.unpack(f">{count}I", big_endian))
+    words = array("I", bytes.fromhex(hex_words.decode()))
+    words.byteswap()
+    return words.tobytes()
 
 
 def _numbers(text: bytes) -> dict[str, int]:
-    pairs = _NUMBERS.findall(text.lower())
+    pairs = _NUMBERS.findall(text)
     return {name.decode(): int(value, 16 if b"x" in value else 10) for name, value in pairs}
 
 
 class _Halves:
     """An SQE that is printed eight words to a line, with no index."""
 
-    def __init__(self, line: int, gen: str, label: str) -> None:
-        self.line, self.gen, self.label = line, gen, label
-        self.raw = b""
+    def __init__(self, line: int, gen: str, label: str, half: bytes) -> None:
+        self.line, self.gen, self.label, self.raw = line, gen, label, half
+        self.size = SQE_SIZE * (1 + evaluator(_EXTRA_SLOTS, gen)(half)) if gen == "v2" else SQE_SIZE
         self.is_damaged = False
-
-    @property
-    def size(self) -> int:
-        extra = self.gen == "v2" and not self.is_damaged and evaluator(_EXTRA_SLOTS, "v2")(self.raw)
-        return SQE_SIZE * (1 + extra)
 
     def is_superseded_by(self, half: bytes) -> bool:
         """Whether `half` begins the next SQE, which means that a line of this one is missing."""
-        is_doubtful = self.is_damaged or half[:4] == self.raw[:4] or not evaluator(_CREDIT, "v1")(self.raw)
-        return is_doubtful and looks_like_a_start(half)
+        if not looks_like_a_start(half):
+            return False
+        type_of = evaluator("type", self.gen)
+        return self.is_damaged or type_of(half) == type_of(self.raw) or not looks_like_a_start(self.raw)
 
     def finish(self) -> Iterator[Item]:
         if self.is_damaged:
@@ -92,13 +93,16 @@ class _Halves:
 class _Indexed:
     """An SQE that is printed as numbered words, after a heading that may state its ids."""
 
-    def __init__(self, line: int, label: str, stated: dict[str, int]) -> None:
+    def __init__(self, line: int, label: str, stated: dict[str, int], is_due: bool = True) -> None:
         self.line, self.label, self.stated = line, label, stated
+        self.is_due = is_due  # whether words must follow
         self.words: dict[int, bytes] = {}
         self.last_index = -1
 
     def finish(self) -> Iterator[Item]:
         where = f"line {self.line}"
+        if not self.is_due and self.last_index < 0:
+            return
         if missing := [index for index in range(WORDS) if index not in self.words]:
             why = f"the {self.label} has {len(self.words)} of its {WORDS} words, and lacks word {missing[0]}"
             yield incomplete(where, why)
@@ -141,26 +145,33 @@ class _Assembler:
 
     def __init__(self) -> None:
         self.open: dict[Key, _Halves | _Indexed] = {}
+        self.thread: Key = ()
+        self.line = 0
 
     def close(self, key: Key) -> Iterator[Item]:
         if key in self.open:
             yield from self.open.pop(key).finish()
 
-    def feed(self, text: bytes, line: int) -> Iterator[Item]:
-        runtime = _RUNTIME_THREAD.search(text)
-        firmware = None if runtime else _FIRMWARE_THREAD.search(text)
-        thread: Key = runtime.groups() if runtime else (firmware[0],) if firmware else ()
-        lowered = text.lower()
+    def feed(self, message: bytes, line: int) -> Iterator[Item]:
+        text = message.lower()
+        if runtime := _RUNTIME_THREAD.search(text):
+            self.thread = runtime.groups()
+        elif firmware := _FIRMWARE_THREAD.search(text):
+            self.thread = (firmware[0],)
+        elif line > self.line + 1:  # else this is the rest of a line that was wrapped
+            self.thread = ()
+        thread, self.line = self.thread, line
         if half := _HALF_LINE.search(text):
-            yield from self.half(thread, half, line)
-        elif words := _INDEXED_WORD.findall(text):
+            yield from self.half(thread, half, message, line)
+        elif (words := _INDEXED_WORD.findall(text)) and not (runtime and words[0][0] == b"word"):
             yield from self.indexed(thread, words, line)
-        elif b"dump_sqe" in lowered and b"sqe_type" in lowered:
-            yield from self.heading((*thread, b"word"), _Indexed(line, _FIRMWARE_DUMP, _numbers(text)))
-        elif b"sqeerrorinfo" in lowered and b"stream_id" in lowered:
+        elif b"sqeerrorinfo" in text and b"stream_id" in text:
             yield from self.heading((*thread, b"sqe"), _Indexed(line, _RUNTIME_DUMP, _numbers(text)))
-        elif b"errtype" in lowered or b"cqestatus" in lowered:
+        elif b"errtype" in text or b"cqestatus" in text:
             yield Note(f"line {line}: {_failure(text)}")
+        elif b"sqe_type" in text and b"task_id" in text and not runtime:
+            entry = _Indexed(line, _FIRMWARE_DUMP, _numbers(text), is_due=b"dump_sqe" in text)
+            yield from self.heading((*thread, b"word"), entry)
         if len(self.open) > MAX_OPEN:
             yield from self.close(next(iter(self.open)))
 
@@ -169,8 +180,8 @@ class _Assembler:
         self.open[key] = entry
 
     def indexed(self, thread: Key, words: list[tuple[bytes, bytes, bytes]], line: int) -> Iterator[Item]:
-        for array, digits, value in words:
-            key, index = (*thread, array.lower()), int(digits)
+        for name, digits, value in words:
+            key, index = (*thread, name), int(digits)
             if index >= WORDS:
                 continue
             entry = self.open.get(key)
@@ -183,49 +194,54 @@ class _Assembler:
             if index == WORDS - 1:
                 yield from self.close(key)
 
-    def half(self, thread: Key, match: re.Match[bytes], line: int) -> Iterator[Item]:
-        function, label, rest = match.groups()
-        label = label and label.strip()
-        if label and label.lower() in _NOT_ENTRIES:
+    def half(self, thread: Key, match: re.Match[bytes], message: bytes, line: int) -> Iterator[Item]:
+        function, label, words = match.groups()
+        if label and label.strip() in _NOT_ENTRIES:
             return
-        # A fusion kernel's line has "printSqe" as its label, where the others have it as their function.
-        gen = "v2" if label is None or function.lower() == b"david" else "v1"
-        name = label.decode(errors="replace") if label else "fusion kernel"
-        words = _EIGHT_WORDS.match(rest)
-        half = _pack(words[0]) if words else bytes(4 * HALF)
-
+        half = _pack(words) if words else bytes(4 * HALF)
         key = (*thread, function, label or b"", b"half")
         entry = self.open.get(key)
-        if not isinstance(entry, _Halves) or entry.is_superseded_by(half):
-            yield from self.close(key)
-            entry = self.open[key] = _Halves(line, gen, name)
-        entry.raw += half
+        if isinstance(entry, _Halves) and not entry.is_superseded_by(half):
+            entry.raw += half
+        else:
+            if entry:
+                yield from self.close(key)
+            # A fusion kernel's line has "printSqe" as its label, where the others have it as their function.
+            gen = "v2" if label is None or function == b"david" else "v1"
+            name = message[slice(*match.span(2))].strip().decode(errors="replace") or "fusion kernel"
+            entry = self.open[key] = _Halves(line, gen, name, half)
         if not words:
             entry.is_damaged = True
-            yield incomplete(f"line {line}", f"{name} is not followed by {HALF} words of 8 hex digits")
+            yield incomplete(f"line {line}", f"{entry.label} is not followed by {HALF} words of 8 hex digits")
         if len(entry.raw) >= entry.size:
-            yield from self.close(key)
+            yield from self.open.pop(key).finish()
 
 
-def marker_for(sample: bytes) -> re.Pattern[bytes] | None:
-    """The fastest pattern that finds every line of interest in the start of a log. None if it has none."""
-    lines = [line for line in sample.split(b"\n") if LOOSE_MARKER.search(line)]
-    return None if not lines else MARKER if all(map(MARKER.search, lines)) else LOOSE_MARKER
+def is_log(sample: bytes) -> bool:
+    return bool(MESSAGE_START.search(sample) or _LOOSE_MARKER.search(sample))
 
 
-def read_log(blocks: Iterable[bytes], marker: re.Pattern[bytes]) -> Iterator[Item]:
-    """The SQEs in a log, in the order in which they end. Each block must end with a whole line."""
-    assembler, line = _Assembler(), 1
+def read_log(blocks: Iterable[bytes], sample: bytes) -> Iterator[Item]:
+    """The SQEs in a log that begins with `sample`, in the order in which they end.
+
+    Each block must end with a whole message.
+    """
+    is_mangled = any(_LOOSE_MARKER.search(text) and not _MARKER.search(text) for text in sample.splitlines())
+    assembler, line, read = _Assembler(), 1, 0
     for block in blocks:
+        has_firmware_dump = block.find(b"TSCH(", 0, 4096) >= 0 and b"word[" in block
+        search = (_ANY_MARKER if is_mangled or has_firmware_dump or read < THOROUGH else _MARKER).search
+        read += len(block)
         counted = end = 0
-        while hit := marker.search(block, end):
+        while hit := search(block, end):
             start = block.rfind(b"\n", 0, hit.start()) + 1
             end = block.find(b"\n", hit.end()) + 1 or len(block)
             line += block.count(b"\n", counted, start)
             counted = start
-            yield from assembler.feed(
-                block[max(start, hit.start() - REACH) : min(end, hit.end() + REACH)], line
-            )
+            # A line holds several messages where line ends were lost, or two writers met.
+            for message in MESSAGE_START.split(block[start:end]):
+                if message and search(message):
+                    yield from assembler.feed(message, line)
         line += block.count(b"\n", counted)
     for key in list(assembler.open):
         yield from assembler.close(key)

@@ -5,7 +5,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 from .codegen import Source
-from .describe import notable_fields, number_text, shown_fields, value_name
+from .describe import named_values, notable_fields, number_text, shown_fields, value_name
 from .fields import Field, Joined
 from .found import Found
 from .layout import Layout
@@ -22,10 +22,10 @@ def printable(text: str) -> str:
     return text if text.isprintable() else repr(text)[1:-1]
 
 
-def operation(record: Record) -> str:
-    words = [value_name(record, name) or f"{name} {getattr(record, name)}" for name in ("type", "opcode")
-             if name in record.layout.readable]  # fmt: skip
-    return " ".join(words)
+@cache
+def _operation(layout: Layout[Any], *codes: int | None) -> str:
+    named = [(name, code) for name, code in zip(("type", "opcode"), codes, strict=True) if code is not None]
+    return " ".join(named_values(layout, name).get(code) or f"{name} {code}" for name, code in named)
 
 
 def row(entry: Found, record: Record) -> str:
@@ -41,7 +41,7 @@ def row(entry: Found, record: Record) -> str:
         names.remove("task_id16")
         # In a log the host wrote the id, so it is a serial number.
         names += [] if entry.label else ["rt_streamid", "task_id16"]
-    details = " ".join(f"{name}={values[name]}" for name in names)
+    details = " ".join([f"{name}={values[name]}" for name in names])
     if entry.continuation:
         details += f" continuation={entry.continuation.hex()}"
     if entry.label:
@@ -51,7 +51,7 @@ def row(entry: Found, record: Record) -> str:
         entry.where,
         layout.generation,
         layout.name,
-        operation(record),
+        _operation(layout, getattr(record, "type", None), getattr(record, "opcode", None)),
         stream,
         values["task_id"],
         details,
@@ -99,12 +99,23 @@ def full_table(entry: Found, record: Record) -> str:
 def _json_body(layout: Layout[Any]) -> Callable[[Any], str]:
     """Generated like the codecs, since `json.dumps` of a dict per record takes five times as long."""
 
-    def members(fields: list[Any]) -> str:
-        return "{{" + ", ".join(f'"{field.name}": {{r.{field.name}}}' for field in fields) + "}}"
+    source = Source("json")
+    digits = source.constant([str(byte) for byte in range(256)])
+
+    def member(field: Field | Joined) -> str:
+        value = f"{digits}[r.{field.name}]" if field.bits <= 8 else f"r.{field.name}"
+        return f'"{field.name}": {{{value}}}'
+
+    def members(fields: list[Field | Joined]) -> str:
+        return "{{" + ", ".join(map(member, fields)) + "}}"
 
     text = f'"layout": "{layout.name}", "hex": "{{r._raw.hex()}}", "fields": {members([*layout.fields])}'
     text += f', "derived": {members([*layout.joined, *layout.views])}'
-    return Source("json").define("body", "r", [f"return f'{text}'"])
+    text += f', "gen": "{layout.generation}"'
+    if layout.has_header:
+        names = [_quoted(named_values(layout, "type").get(n)) for n in range(layout.field("type").mask + 1)]
+        text += f', "type_name": {{{source.constant(names)}[r.type]}}'
+    return source.define("body", "r", [f"return f'{text}'"])
 
 
 @lru_cache(maxsize=256)
@@ -115,9 +126,7 @@ def _quoted(text: str | None) -> str:
 
 
 def json_line(entry: Found, record: Record, file: str) -> str:
-    text = f'{{{_json_body(record.layout)(record)}, "gen": "{record.layout.generation}"'
-    if record.layout.has_header:
-        text += f', "type_name": {_quoted(record.type_name)}'
+    text = "{" + _json_body(record.layout)(record)
     if entry.continuation:
         text += f', "continuation": "{entry.continuation.hex()}"'
     if entry.label:

@@ -1,7 +1,7 @@
 """Hypothesis strategies for records, for your own tests. Every strategy draws decoded records."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, overload
 
 from hypothesis import strategies as st
 
@@ -11,9 +11,11 @@ from .decoding import decode
 from .fields import wrong_generation
 from .layout import LAYOUTS, Layout, layout_named
 from .record import Record
+from .records import Entry
 
 __all__ = ["entries", "records"]
 
+R = TypeVar("R", bound=Record)
 Values = st.SearchStrategy[Any]
 
 _IDS = {"stream_id": st.integers(0, 0xFFFF), "task_id": st.integers(0, 0xFFFF)}
@@ -69,7 +71,7 @@ def _operations(gen: str) -> dict[str, Values]:
     return operations
 
 
-def entries(gen: str, *, valid: bool = True) -> st.SearchStrategy[Record]:
+def entries(gen: str, *, valid: bool = True) -> st.SearchStrategy[Entry]:
     """SQEs as `decode` gives them. A valid one breaks no rule, and the engine runs its kind."""
     if gen not in GENERATIONS:
         raise wrong_generation(gen)
@@ -118,6 +120,10 @@ def _valid_bytes(layout: Layout[Any]) -> Values:
     return st.one_of(*operations.values()).map(lambda raw: raw[: layout.size])
 
 
+@overload
+def records(layout: Layout[R], *, valid: bool = False, **fields: int | Values) -> st.SearchStrategy[R]: ...
+@overload
+def records(layout: str, *, valid: bool = False, **fields: int | Values) -> st.SearchStrategy[Any]: ...
 def records(
     layout: str | Layout[Any], *, valid: bool = False, **fields: int | Values
 ) -> st.SearchStrategy[Any]:

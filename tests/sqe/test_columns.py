@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from sqekit import sqe
-from sqekit.sqe.columns import BLOCK_ROWS
+from sqekit.sqe.columns import BLOCK_ROWS, CHUNK_ROWS
 
 SDMA = sqe.LAYOUTS["sdma_v1"]
 
@@ -27,7 +27,7 @@ def test_random_bits_across_blocks(layout):
     raw = np.random.default_rng(0).bytes(count * layout.size)
     columns = layout.decode_many(raw)
     assert bytes(layout.encode_many(**columns)) == raw
-    for row in (0, 4096, BLOCK_ROWS - 1, count - 1):
+    for row in (0, CHUNK_ROWS, BLOCK_ROWS - 1, count - 1):
         record = layout.decode(raw, row * layout.size)
         assert {n: number(columns[n][row]) for n in layout.readable} == {
             n: getattr(record, n) for n in layout.readable

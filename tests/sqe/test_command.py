@@ -1,10 +1,13 @@
 import json
+import os
+import select
 import subprocess
 import sys
 
 import pytest
 
 from sqekit import sqe
+from sqekit.sqe import encoding
 from sqekit.sqe.header import c_header
 
 RANGE = {"src": 0x1240_0020_0000, "dst": 0x12C0_C040_0000, "length": 4096}
@@ -54,6 +57,53 @@ def test_standard_input_and_a_reader_that_leaves(ring, tmp_path):
     assert (json.loads(done.stdout)["hex"], done.stderr) == (ring[0].hex(), b"")
 
 
+@pytest.mark.parametrize(
+    ("redirection", "message"),
+    [("<&-", "input is closed"), ("< ring >&-", "output is closed"), ("< ring > /dev/full", "No space")],
+)
+def test_a_standard_stream_that_fails(ring, tmp_path, redirection, message):
+    if "full" in redirection and not os.path.exists("/dev/full"):
+        pytest.skip("needs /dev/full")
+    (tmp_path / "ring").write_bytes(ring[0])
+    command = f"PYTHONUNBUFFERED= '{sys.executable}' -m sqekit.sqe decode {redirection}"
+    done = subprocess.run(command, shell=True, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert message in done.stderr.splitlines()[-1]
+
+
+def test_a_live_log_is_answered_before_it_ends(ring):
+    start = "[DEBUG] RUNTIME(1,a):0 [a.cc:1] 2 PrintSqe:sdmaTask: "
+    with subprocess.Popen(
+        [sys.executable, "-m", "sqekit.sqe", "decode", "--json"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+    ) as process:
+        for half in (ring[0][:32], ring[0][32:]):
+            process.stdin.write(f"{start}{' '.join(reversed(half[::-1].hex(' ', 4).split()))}\n".encode())
+        process.stdin.flush()
+        assert select.select([process.stdout], [], [], 60)[0]
+        assert json.loads(process.stdout.readline())["hex"] == ring[0].hex()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("decode face", "face: No such file"),
+        ("decode --slot-size 128 ring", "needs --layout"),
+        ("decode --layout cqe_v1 --gen v2 ring", "not a v2 layout"),
+        ("diff - -", "only one of the two"),
+        ("lint --head 1 --tail 9 ring", "not within the 8 slots"),
+        ("lint --head 6 --tail 1 --depth 2048 ring", "not within the 8 slots"),
+    ],
+)
+def test_options_that_cannot_be_met(run, ring, tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "ring").write_bytes(b"".join(ring))
+    result = run(*arguments.split())
+    assert (result.status, result.out) == (2, "")
+    assert message in result.err
+
+
 def test_a_missing_file_does_not_stop_the_others(run, ring):
     result = run("decode", "--json", "no-such.log", data=ring[0])
     assert (result.status, result.raws) == (2, ring[:1])
@@ -96,6 +146,25 @@ def test_encode_names_the_mistake(run, arguments, message):
     result = run("encode", *arguments.split())
     assert (result.status, result.out) == (2, "")
     assert message in result.err
+
+
+def test_json_numbers_as_other_tools_write_them(run):
+    item = {"layout": "channel_info", "fields": {"sq_base": "0x1000", "sq_depth": 2048.0, "sq_id": "7"}}
+    expected = sqe.LAYOUTS["channel_info"].encode(sq_base=0x1000, sq_depth=2048, sq_id=7)
+    assert run("encode", data=json.dumps(item)).out == expected.hex() + "\n"
+    item["fields"]["sq_base"] = float(2**60 + 1)
+    assert "sq_base must be an integer" in run("encode", data=json.dumps(item)).err
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_json_is_read_in_blocks(run, ring, monkeypatch, indent):
+    monkeypatch.setattr(encoding, "JSON_BLOCK", 50)
+    text = "\n".join(
+        json.dumps(item, indent=indent) for item in run("decode", "--json", data=b"".join(ring)).objects
+    )
+    assert run("encode", data=text).out.split() == [raw.hex() for raw in ring]
+    assert f"line {len(text.splitlines())}: not JSON" in run("encode", data=text[:-1] + "]").err
+    assert "not JSON" in run("encode", data=text[:-1]).err
 
 
 def test_edited_json_is_encoded_from_its_fields_with_a_note(run, ring):

@@ -1,4 +1,5 @@
 import gzip
+import itertools
 import random
 import shutil
 import struct
@@ -42,17 +43,25 @@ SPELLINGS = {
     + "};\n",
     "labels": lambda raw: rows(numbers(raw, "I", "08x"), 16, start=lambda n: f"slot {n // 16}: "),
     "titles between": lambda raw: rows(numbers(raw, "B", "02x"), 64, start=lambda n: f"\nSQE {n // 64}\n"),
-    "comments": lambda raw: rows(numbers(raw, "B", "02x"), 16, start=lambda n: "# next\n\n", end="  // 16 more"),
+    "comments": lambda raw: rows(numbers(raw, "B", "02x"), 16, " ", lambda n: "# next\n\n", "  // 16 more"),
+    "indexed entries": lambda raw: rows(numbers(raw, "I", "08x"), 16, start=lambda n: f"{n // 16 + 8}: "),
+    "indexed halves": lambda raw: rows(numbers(raw, "I", "08x"), 8, start=lambda n: f"{n // 8}: "),
+    "indexed words": lambda raw: rows(numbers(raw, "I", "#010x"), 1, start=lambda n: f"DW{n % 16}: "),
+    "indices in brackets": lambda raw: rows(numbers(raw, "B", "02x"), 64, " ", lambda n: f"[{n // 64}] "),
+    "short offsets": lambda raw: rows(numbers(raw, "B", "02x"), 16, start=lambda n: f"{n:02x}: "),
+    "plus offsets": lambda raw: rows(numbers(raw, "I", "08x"), 4, start=lambda n: f"+{4 * n:03x}  "),
+    "csv": lambda raw: "slot,hex\n" + rows(numbers(raw, "B", "02x"), 64, "", lambda n: f"{n // 64 + 10},"),
     "gdb words": lambda raw: "(gdb) x/128xw ring\n"
     + rows(numbers(raw, "I", "#010x"), 4, "\t", lambda n: f"{0x7FFE1000 + 4 * n:#x} <ring<int>+{4 * n}>:\t"),
     "gdb giants": lambda raw: rows(numbers(raw, "Q", "#018x"), 2, "\t", lambda n: f"{0x4040 + 8 * n:#x}:\t"),
     "gdb print": lambda raw: f"$1 = {{{', '.join(numbers(raw[:192], 'I', '#x'))}, 0x0 <repeats 80 times>}}",
-    "json": lambda raw: rows([raw[n : n + 64].hex() for n in range(0, 512, 64)], 1, "", lambda n: '{"hex": "', '", "n": 1}'),
+    "json": lambda raw: rows(raw.hex(" ", 64).split(), 1, "", lambda n: '{"hex": "', '", "n": 1}'),
 }  # fmt: skip
 
 TOOLS = [
     "xxd", "xxd -p", "xxd -e", "xxd -g0", "xxd -g1", "xxd -g4", "xxd -u -c12", "xxd -a", "xxd -d", "xxd -i",
-    "hexdump", "hexdump -C", "hexdump -Cv", "od -x", "od -tx4", "od -Ad -tx8", "od -Ax -tx1z", "od -An -v -tx1",
+    "hexdump", "hexdump -C", "hexdump -Cv", "od -x", "od -tx4", "od -Ad -tx8",
+    "od -Ax -tx1z", "od -An -v -tx1",
 ]  # fmt: skip
 
 
@@ -72,6 +81,63 @@ def test_the_output_of_tools(run, ring, tool):
     for text in (dump, b"\xef\xbb\xbfRing of stream 5\r\n\r\n" + dump.replace(b"\n", b"\r\n")):
         result = run("decode", "--json", data=text)
         assert (result.status, result.raws) == (0, ring)
+
+
+@pytest.mark.parametrize(
+    "prefix",
+    ["> ", "10:00:01 ", "[10:00:01] ", "2026-09-01T10:00:00.12Z ", "[  12.345678] ", "\x1b[34m", "\xa0\xa0"],
+)
+@pytest.mark.parametrize("spelling", ["gdb words", "words", "short offsets", "0x and a run"])
+def test_what_comes_before_each_line_is_not_data(run, ring, prefix, spelling):
+    lines = SPELLINGS[spelling](b"".join(ring)).splitlines(keepends=True)
+    result = run("decode", "--json", data="".join(prefix + line for line in lines))
+    assert (result.status, result.raws) == (0, ring)
+
+
+@pytest.mark.parametrize("spelling", ["upper-case bytes", "words", "indexed halves"])
+def test_a_lost_line_shifts_nothing_without_addresses_either(run, ring, spelling):
+    entries = [ring[0], ring[1], ring[2], ring[0]]
+    lines = SPELLINGS[spelling](b"".join(entries)).splitlines()
+    for lost in range(len(lines) // 4, len(lines) // 2):
+        result = run("decode", "--json", data="\n".join(lines[:lost] + lines[lost + 1 :]))
+        assert (result.status, result.raws) == (1, [entries[0], *entries[2:]])
+
+
+@pytest.mark.parametrize("spelling", ["gdb words", "upper-case bytes"])
+def test_a_dump_that_begins_within_an_entry(run, ring, spelling):
+    result = run("decode", "--json", data=SPELLINGS[spelling](b"".join(ring)[16:]))
+    assert (result.status, result.raws) == (1, ring[1:])
+    assert "48 of 64 bytes" in result.err
+
+
+def test_a_line_that_was_pasted_twice(run, ring):
+    lines = SPELLINGS["gdb words"](b"".join(ring)).splitlines(keepends=True)
+    assert run("decode", "--json", data="".join(lines[:3] + lines[2:])).raws == ring
+
+
+@pytest.mark.parametrize("spelling", ["upper-case bytes", "groups in memory order", "gdb words"])
+def test_no_length_is_taken_for_the_start_of_an_entry(run, spelling):
+    operations = [(sqe.copy, {"dst": 8}), (sqe.prefetch, {}), (sqe.reduce, {"dst": 8, "kind": 1, "dtype": 0})]
+    entries = [
+        build(gen=gen, src=0xB, length=length, qos=qos, **more)
+        for (build, more), gen, length, qos in itertools.product(
+            operations, ["v1", "v2"], [0xF000, 0xFE00, 0xF0_0000, 0xFE_0000], [0, 6]
+        )
+    ]
+    result = run("decode", "--json", data=SPELLINGS[spelling](b"".join(entries)))
+    assert (result.status, result.raws) == (0, entries)
+
+
+@pytest.mark.parametrize("fill", [b"\0", b"\xcd", b"\xff"])
+def test_a_binary_ring_of_mostly_unused_slots(run, ring, fill):
+    slots = [fill * 64] * 5000 + ring[:1]
+    assert run("decode", "--json", data=b"".join(slots)).raws == slots
+
+
+def test_empty_slots_need_no_generation_unless_there_is_nothing_else(run, ring):
+    slots = [ring[0], sqe.copy(gen="v2", src=1, dst=2, length=3), bytes(64)]
+    assert run("decode", "--json", data=b"".join(slots)).raws == slots
+    assert "the slots are all zeros" in run("decode", data=bytes(128)).err
 
 
 def test_what_is_inferred_is_said(run, ring):
@@ -108,8 +174,11 @@ def test_a_title_that_looks_like_hex_shifts_nothing(run, ring, title, width):
 def test_a_short_entry_shifts_nothing(run, ring):
     for text in (
         f"{ring[0].hex()}\n{ring[2].hex()[:-8]}\n{ring[1].hex()}\n",
-        f"{ring[0].hex()}\n" + rows(numbers(ring[2][:48], "B", "02x"), 16) + "next:\n" + rows(numbers(ring[1], "B", "02x"), 16),
-    ):  # fmt: skip
+        f"{ring[0].hex()}\n"
+        + rows(numbers(ring[2][:48], "B", "02x"), 16)
+        + "next:\n"
+        + rows(numbers(ring[1], "B", "02x"), 16),
+    ):
         result = run("decode", "--json", data=text)
         assert (result.status, result.raws) == (1, ring[:2])
         assert "line 2: incomplete SQE" in result.err
@@ -146,8 +215,11 @@ def test_binary_input_that_ends_early(run, ring):
         ("00000000  00 00  |..|\n*\nffffff00\n", "the limit is"),
         ("{0x0 <repeats 999999999 times>}", "more than"),
         ("0000000 000013 000000 000005 000000\n", "octal"),
+        ("{0xb, 0x0 <repeats 11 times>...}", "set print elements"),
+        ("0x4020 <ring>:\t11\t5\t0\t15728640", "decimal"),
+        ("00 " * 65, "65 bytes are more than one SQE"),
     ],
-    ids=range(8),
+    ids=range(11),
 )
 def test_what_cannot_be_read_is_named(run, data, message):
     result = run("decode", "--gen", "v1", data=data)
@@ -156,8 +228,8 @@ def test_what_cannot_be_read_is_named(run, data, message):
 
 
 def test_a_line_past_the_limit_is_refused(run, monkeypatch):
-    monkeypatch.setattr(inputs, "MAX_LINE", 1 << 20)
-    assert "longer than the limit of 1 MiB" in run("decode", data="x" * (2 << 20)).err
+    monkeypatch.setattr(inputs, "MAX_HEX_LINE", 1 << 20)
+    assert "longer than the limit of 1 MiB" in run("decode", data="0" * (2 << 20)).err
 
 
 @pytest.mark.parametrize("data", ["", "nothing to see\n"])

@@ -11,12 +11,14 @@ def checks(vector):
     """C that fills a struct member by member, and reads each member of the vector's bytes."""
     layout = sqe.LAYOUTS[vector["layout"]]
     yield f"{{ sqe_{layout.name}_t built, read; memset(&built, 0xAA, sizeof built);"
-    yield f"const unsigned char raw[] = {{{', '.join(map(str, vector['raw']))}}}; memcpy(&read, raw, sizeof raw);"
+    yield f"const unsigned char raw[] = {{{', '.join(map(str, vector['raw']))}}};"
+    yield "memcpy(&read, raw, sizeof raw);"
     for name, _, bits, _ in layout.fields:
         value = vector["fields"][name]
         if bits > 64 or bits == 24:
             text = "".join(f"\\x{byte:02x}" for byte in value.to_bytes(bits // 8, "little"))
-            yield f'memcpy(built.{name}, "{text}", {bits // 8}); CHECK(!memcmp(read.{name}, "{text}", {bits // 8}));'
+            yield f'memcpy(built.{name}, "{text}", {bits // 8});'
+            yield f'CHECK(!memcmp(read.{name}, "{text}", {bits // 8}));'
         else:
             yield f"built.{name} = {value}u; CHECK(read.{name} == {value}u);"
     yield "CHECK(sizeof built == sizeof raw && !memcmp(&built, raw, sizeof raw)); passed++; }"

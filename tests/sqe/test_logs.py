@@ -1,4 +1,5 @@
 import io
+import json
 import re
 import struct
 import tracemalloc
@@ -22,7 +23,8 @@ def words(raw):
 
 
 def plog(message, level="DEBUG", pid=41, tid=47):
-    return f"[{level}] RUNTIME({pid},demo):2026-09-01-10:00:00.000.101 [x.cc:215]{' ' * (level == 'DEBUG')}{tid} {message}"
+    space = " " * (level == "DEBUG")
+    return f"[{level}] RUNTIME({pid},demo):2026-09-01-10:00:00.000.101 [x.cc:215]{space}{tid} {message}"
 
 
 def halves(raw, start="PrintSqe:sdmaTask", **thread):
@@ -111,7 +113,12 @@ RESAVED = {
     "no last line end": str.rstrip,
     "grep -n": lambda text: re.sub("(?m)^(?=.)", "device-0.log:12:", text),
     "no prefixes": lambda text: re.sub(r"(?m)^.*dump.c:1 ", "", text),
-    "zeros left by truncation": lambda text: "\0" * 5000 + text,
+    "zeros left by truncation": lambda text: "\0" * 600_000 + text,
+    "no line ends": lambda text: text.replace("\n", ""),
+    "grep --color": lambda text: text.replace("sqe", "\x1b[01;31m\x1b[Ksqe\x1b[m\x1b[K"),
+    "no-break spaces": lambda text: text.replace(" ", "\xa0"),
+    "wrapped": lambda text: text.replace(" word[8]", "\nword[8]"),
+    "another function": lambda text: text.replace("stars_dump_sqe", "print_entry"),
 }
 
 
@@ -126,6 +133,34 @@ def test_firmware_dumps_give_the_ids_that_they_state(run, resave):
     assert [(o["gen"], o["fields"]["rt_streamid"], o["fields"]["task_id"]) for o in result.objects] == [
         ("v1", stream, task) for stream, task, _ in ids
     ]
+
+
+@pytest.mark.parametrize("resave", RESAVED.values(), ids=RESAVED)
+def test_the_runtimes_forms_survive_too(run, resave):
+    lines = [
+        *halves(V1[0], "PrintSqe:Task::Build"),
+        plog("Check:status word[0]=0x00000001, task_id=3, sqe_type=11"),
+        *halves(V2, "PrintDavidSqe:sdmaTask"),
+        *error_dump(V1[1]),
+    ]
+    result = run("decode", "--json", data=resave("\n".join(lines) + "\n"))
+    assert (result.status, result.err, result.raws) == (0, "", [V1[0], V2, V1[1]])
+
+
+def test_a_log_in_a_containers_json_lines(decode):
+    fusion = launch("v2", type=2)
+    lines = halves(V1[0]) + halves(fusion, "LogFusionKernelErrorInfo:printSqe")
+    assert decode([json.dumps({"log": line + "\n", "stream": "out"}) for line in lines]).raws == [
+        V1[0],
+        fusion,
+    ]
+
+
+def test_two_first_halves_are_not_joined(decode):
+    other = sqe.runtime_copy(gen="v1", length=1, wr_cqe=1, **RANGE)
+    result = decode([halves(V1[0])[0], *halves(other)])
+    assert (result.status, result.raws) == (1, [other])
+    assert "line 1: incomplete" in result.err
 
 
 def test_firmware_ids_tell_the_generation_or_else_it_is_asked_for(decode):
@@ -183,12 +218,25 @@ def test_a_label_cannot_drive_the_terminal(run):
     assert "\x1b" not in run("decode", data="\n".join(halves(V1[0], "PrintSqe:a\x1b[2Jb"))).out
 
 
-def test_a_long_log_streams_in_constant_memory_with_right_line_numbers():
-    piece = "\n".join([*["make: nothing to be done"] * 4000, *halves(V1[0]), ""]).encode()
+@pytest.mark.parametrize("end", ["\n", " "])
+def test_a_long_log_streams_in_constant_memory_with_right_line_numbers(end):
+    piece = end.join([*["make: nothing to be done"] * 4000, *halves(V1[0]), ""]).encode()
     stream = io.BytesIO(piece * 200)
     tracemalloc.start()
-    found = list(inputs.read(stream))
+    found = list(inputs.read(iter(lambda: stream.read(1 << 17), b"")))
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert found == [Found(V1[0], 4001 + 4002 * n, gen="v1", label="sdmaTask") for n in range(200)]
+    lines = [4001 + 4002 * n if end == "\n" else 1 for n in range(200)]
+    assert found == [Found(V1[0], line, gen="v1", label="sdmaTask") for line in lines]
     assert peak < len(piece) * 200 / 8
+
+
+@pytest.mark.parametrize("chunk", [1, 37, 1000])
+def test_where_the_input_is_cut_does_not_matter(chunk, monkeypatch):
+    monkeypatch.setattr(inputs, "LONG_LOG_LINE", 1200)
+    monkeypatch.setattr(inputs, "MAX_MESSAGE", 600)
+    lines = [*halves(V1[0]), NOISE, *error_dump(V1[1]), *firmware(V1[2], 5, 2, True)] * 3
+    for end in ("\r\n", ""):
+        data = end.join(lines).encode()
+        found = inputs.read(data[start : start + chunk] for start in range(0, len(data), chunk))
+        assert [entry.raw for entry in found] == V1 * 3
