@@ -52,8 +52,11 @@ def single_records() -> Iterator[Ratio]:
     raws = [peers.reference(**dict(zip(peers.SAMPLE, row, strict=True))) for row in rows]
     record = peers.make_peer(None, "decode(raw, gen='v1')", {"decode": sqe.decode}).read_all
     known = peers.make_peer(None, "decode(raw)", {"decode": LAYOUT.decode}).read_all
-    for read_all in (LAYOUT.unpack, record, known):
-        assert all(read_all(raw) == peers.PEERS["ctypes"].read_all(raw) for raw in raws)
+    for raw in raws:
+        expected = peers.PEERS["ctypes"].read_all(raw)
+        assert record(raw) == known(raw) == expected
+        unpacked = dict(zip(LAYOUT.unpack_names, LAYOUT.unpack(raw), strict=True))
+        assert tuple(unpacked[name] for name in peers.FIELDS) == expected
     yield from against_fastest(
         {
             "layout.unpack, all 25 fields": (loop("f(raw)", raws, f=LAYOUT.unpack), 0.5),
@@ -66,6 +69,12 @@ def single_records() -> Iterator[Ratio]:
     yield from against_fastest(
         {"layout.unpack, all 25 fields": (loop("f(raw)", raws, f=LAYOUT.unpack), None)},
         {"struct code written by hand": by_hand},
+    )
+    # unpack remembers the combinations of flags that it meets, and these never repeat.
+    noise = [draw(512).to_bytes(64, "little") for _ in range(CALLS)]
+    yield from against_fastest(
+        {"layout.unpack of random bits": (loop("f(raw)", noise, f=LAYOUT.unpack), None)},
+        {name: loop("f(raw)", noise, f=peers.PEERS[name].read_all) for name in LIBRARIES},
     )
 
 

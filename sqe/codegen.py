@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 REFUSALS = (struct.error, LookupError, TypeError, OverflowError)
 # The sets of fields, per layout, that get their own encoder. A program has a few; a fuzzer has no end.
 MAX_PACKERS = 256
+# The combinations of bit-fields, per layout, that `unpack` remembers. Real queues have a handful.
+MAX_COMBINATIONS = 256
 
 
 class Source:
@@ -175,6 +177,27 @@ def eager_fields(layout: Layout[Any]) -> list[Field]:
     return [field for field in whole_words(layout) if not field.reserved and field.bits <= 64]
 
 
+def _is_whole(field: Field) -> bool:
+    return field.bit_offset % 8 == 0 and field.bits in STRUCT_CODES
+
+
+def _bytes_of(field: Field) -> range:
+    return range(field.bit_offset // 8, (field.end + 7) // 8)
+
+
+def unpacked_fields(layout: Layout[Any]) -> tuple[list[Field], list[Field]]:
+    """The eager fields that `struct` can read, and the bit-fields."""
+    fields = eager_fields(layout)
+    return [f for f in fields if _is_whole(f)], [f for f in fields if not _is_whole(f)]
+
+
+def _struct_reader(codes_at: Mapping[int, str], size: int) -> Callable[[Any], tuple[int, ...]]:
+    codes = "<"
+    for start, code in codes_at.items():
+        codes += f"{start - struct.calcsize(codes)}x{code}"
+    return struct.Struct(f"{codes}{size - struct.calcsize(codes)}x").unpack
+
+
 def _share(field: Field, start: int) -> list[int]:
     """What each value of the byte at `start` adds to a field."""
     return [byte << start * 8 >> field.bit_offset & field.mask for byte in range(256)]
@@ -190,10 +213,10 @@ def _unpacking(source: Source, layout: Layout[Any], prefix: str) -> tuple[str, l
     in_byte: dict[int, list[Field]] = {}
     fields = eager_fields(layout)
     for field in fields:
-        if field.bit_offset % 8 == 0 and field.bits in STRUCT_CODES:
+        if _is_whole(field):
             cells[field.bit_offset // 8] = STRUCT_CODES[field.bits], prefix + field.name
             continue
-        for start in range(field.bit_offset // 8, (field.end + 7) // 8):
+        for start in _bytes_of(field):
             cells[start] = "B", f"_{start}"
             in_byte.setdefault(start, []).append(field)
 
@@ -211,10 +234,7 @@ def _unpacking(source: Source, layout: Layout[Any], prefix: str) -> tuple[str, l
             terms.setdefault(field.name, []).append(targets[-1])
         splits.append(f"{', '.join(targets)} = {source.constant(list(zip(*shares, strict=True)))}[_{start}]")
 
-    codes = "<"
-    for start, (code, _) in cells.items():
-        codes += f"{start - struct.calcsize(codes)}x{code}"
-    unpack = source.constant(struct.Struct(f"{codes}{layout.size - struct.calcsize(codes)}x").unpack)
+    unpack = source.constant(_struct_reader({start: code for start, (code, _) in cells.items()}, layout.size))
     first = f"{', '.join(target for _, target in cells.values())}, = {unpack}(raw)"
     return first, splits, {f.name: " + ".join(terms.get(f.name, [prefix + f.name])) for f in fields}
 
@@ -245,7 +265,28 @@ def decoder(layout: Layout[Any]) -> Callable[..., Any]:
     return source.define("decode", "raw, /, offset=None", body)
 
 
-def unpacker(layout: Layout[Any]) -> Callable[..., tuple[int, ...]]:
+class _Combinations:
+    """Bit-field values by the bytes at `places`: `root[raw[0]][raw[15]]` is a tuple or, if new, None."""
+
+    def __init__(self, places: Sequence[int]) -> None:
+        self.places = places
+        self.blanks: list[Any] = [None]  # by depth from the leaves; shared, so never written to
+        for _ in places:
+            self.blanks.append([self.blanks[-1]] * 256)
+        self.root = self.blanks.pop().copy()
+        self.room = MAX_COMBINATIONS
+
+    def add(self, raw: bytes, values: tuple[int, ...]) -> None:
+        node = self.root
+        for place, blank in zip(self.places[:-1], reversed(self.blanks), strict=False):
+            if node[raw[place]] is blank:
+                node[raw[place]] = blank.copy()
+            node = node[raw[place]]
+        node[raw[self.places[-1]]] = values
+        self.room = max(self.room - 1, 0)
+
+
+def _splitter(layout: Layout[Any]) -> Callable[..., tuple[int, ...]]:
     source = Source(f"{layout.name}.unpack")
     first, splits, values = _unpacking(source, layout, "")
     taken = f"_take(raw, offset, {layout.size}, {layout.name!r})"
@@ -254,6 +295,28 @@ def unpacker(layout: Layout[Any]) -> Callable[..., tuple[int, ...]]:
         f"try: {first}",
         f"except Exception: return unpack({taken})",  # _take copes with the buffer, or says why not
         *splits,
-        f"return {', '.join(values.values())},",
+        f"return {', '.join(values[name] for name in layout.unpack_names)},",
+    ]
+    return source.define("unpack", "raw, /, offset=None", body)
+
+
+def unpacker(layout: Layout[Any]) -> Callable[..., tuple[int, ...]]:
+    """Flags repeat from entry to entry, so they are split once and then appended to what `struct` reads."""
+    whole, narrow = unpacked_fields(layout)
+    if not narrow or any(field.bits > 8 for field in narrow):  # a wider one is an id, which seldom repeats
+        return _splitter(layout)
+    source = Source(f"{layout.name}.unpack")
+    known = _Combinations(sorted({place for field in narrow for place in _bytes_of(field)}))
+    read = _struct_reader({field.bit_offset // 8: STRUCT_CODES[field.bits] for field in whole}, layout.size)
+    table, split = source.constant(known), source.constant(_splitter(layout))
+    attempt = [
+        f"flags = {source.constant(known.root)}{''.join(f'[raw[{place}]]' for place in known.places)}",
+        f"if flags is not None: return {source.constant(read)}(raw) + flags",
+        f"if {table}.room: {table}.add(raw, {split}(raw)[{len(whole)}:])",
+    ]
+    body = [
+        "if offset is None and type(raw) is bytes:",
+        *indent(["try:", *indent(attempt), "except _refusals: pass"]),
+        f"return {split}(raw, offset)",
     ]
     return source.define("unpack", "raw, /, offset=None", body)

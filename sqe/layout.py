@@ -101,8 +101,8 @@ class Layout(Generic[R_co]):
 
     @property
     def unpack_names(self) -> tuple[str, ...]:
-        """The fields that are not reserved, in order, with 64-bit addresses joined."""
-        return tuple(field.name for field in codegen.eager_fields(self))
+        """The fields that are not reserved, with 64-bit addresses joined: whole bytes, then bit-fields."""
+        return tuple(field.name for group in codegen.unpacked_fields(self) for field in group)
 
     def encode_slowly(self, values: Mapping[str, Any], base: bytes | None = None) -> bytes:
         """Set fields in `base`, or in zeros. The generated encoders come here to have a fault named."""

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from sqekit import sqe
-from sqekit.sqe import stubs
+from sqekit.sqe import codegen, stubs
 
 SDMA = sqe.LAYOUTS["sdma_v1"]
 RAW = sqe.copy(gen="v1", src=0x1240_0020_0000, dst=0x12C0_C040_0000, length=4096, stream_id=5, task_id=17)
@@ -76,6 +76,17 @@ def test_every_field_refuses_what_does_not_fit(layout):
                 layout.encode(**{name: value})
 
 
+@pytest.mark.parametrize("layout", sqe.LAYOUTS.values(), ids=sqe.LAYOUTS)
+def test_unpack_confuses_no_two_combinations_of_flags(layout):
+    rng, unpack = random.Random(layout.name), codegen.unpacker(layout)
+    base = rng.getrandbits(8 * layout.size)
+    neighbours = [(base ^ 1 << bit).to_bytes(layout.size, "little") for bit in range(8 * layout.size)]
+    strangers = [rng.randbytes(layout.size) for _ in range(codegen.MAX_COMBINATIONS + 9)]
+    for raw in (neighbours + strangers) * 2:
+        record = layout.decode(raw)
+        assert unpack(raw) == tuple(getattr(record, name) for name in layout.unpack_names)
+
+
 def test_small_numpy_integers_are_not_shifted_out_of_their_type():
     for _ in range(2):
         record = SDMA.decode(SDMA.encode(qos=np.uint8(15), partid=np.uint8(255), src_addr=np.uint64(2**63)))
@@ -101,7 +112,7 @@ def test_any_buffer_is_read_and_no_wrong_length(read):
     mapped = mmap.mmap(-1, 64)
     mapped.write(RAW)
     strided = np.repeat(np.frombuffer(RAW, np.uint8), 2)[::2]
-    for buffer in (bytearray(RAW), memoryview(RAW), array("I", RAW), mapped, strided):
+    for buffer in (bytearray(RAW), memoryview(RAW), array("H", RAW), array("I", RAW), mapped, strided):
         assert read(buffer) == read(RAW)
     assert read(np.frombuffer(bytes(64) + RAW, np.uint32).reshape(2, 16), 64) == read(RAW)
     for arguments in [(RAW[:63],), (RAW * 2,), (b"",), (RAW, 1), (RAW * 2, -64)]:
