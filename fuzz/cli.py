@@ -9,7 +9,7 @@ import re
 import shutil
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import cast
 
@@ -26,6 +26,7 @@ from .mutation import RUNS_PER_MUTANT, Mutation
 from .results import FILE, Progress, Results
 from .runs import MAX_OPERATIONS
 from .sanitizers import run_sanitized
+from .schedules import OPENING, Token
 from .searches import ScheduleSearch
 from .targets import Target
 from .workers import LocalPool, Pool, usable_cores
@@ -38,6 +39,7 @@ exit status: 0 no failure, 1 failure, 2 bad input, a test that is not determinis
 no longer fits, 130 interrupted"""
 _SECONDS_IN = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 _MOST_WORKERS = 1024
+_TRACE_HELP = "write a timeline of the run, for ui.perfetto.dev"
 
 
 def _number(least: int, most: int = 10**18 - 1) -> Callable[[str], int]:
@@ -61,6 +63,16 @@ def _output(text: str) -> Path:
     if path.is_dir():
         raise argparse.ArgumentTypeError(f"{text} is a folder")
     return path
+
+
+def _trace_file(text: str) -> Path:
+    from ..device_model import timeline  # loads numpy
+
+    try:
+        timeline.check_writable(text)
+    except OSError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    return Path(text)
 
 
 def _add_rules(parser: argparse.ArgumentParser) -> None:
@@ -87,6 +99,7 @@ def _add_campaign_options(parser: argparse.ArgumentParser) -> None:
     add("--time", type=_duration, metavar="TIME", help="for all targets together, as in 90s or 10m")
     add("--fail-fast", "-x", action="store_true", help="stop at the first failure")
     add("--json", action="store_true", help="print the results as JSON")
+    add("--trace", type=_trace_file, metavar="FILE", help=f"{_TRACE_HELP}: the first failure, or else run 0")
     add("--junit", type=_output, metavar="FILE", help="also write them as JUnit XML")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--workers", "-j", type=_number(1, _MOST_WORKERS), metavar="N", help="default: one for each core")
@@ -122,6 +135,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("target", nargs="?", metavar="TARGET", help="default: the one that the file names")
     parser.add_argument("replay", metavar="REPLAY", help="a token or a replay file")
     parser.add_argument("--json", action="store_true", help="print the failure as JSON")
+    parser.add_argument("--trace", type=_trace_file, metavar="FILE", help=_TRACE_HELP)
 
     parser = command("mutate", _mutate, "remove each sync in turn, and list which are needed")
     add = parser.add_argument
@@ -159,15 +173,37 @@ def _parser() -> argparse.ArgumentParser:
     return top
 
 
+@contextlib.contextmanager
+def _silenced() -> Iterator[None]:
+    """What a test prints belongs in a replay, not in each of many runs."""
+    with open(os.devnull, "w", encoding="utf-8") as nowhere, contextlib.redirect_stdout(nowhere):
+        yield
+
+
+def _trace_campaign(results: Results, path: Path) -> None:
+    """A run that crashed is left out: it would end this process, and give no file."""
+    whole = [one for one in results.targets if not one.crashed and not one.target.takes_input]
+    if not whole:
+        raise UsageError("--trace needs a test of schedules that does not crash")
+    progress = next((one for one in whole if one.causes), whole[0])
+    first = Token(OPENING[0], None, progress.target.max_operations)
+    token = Token.parse(progress.ordered_causes()[0].failure.replay) if progress.causes else first
+    with _silenced():
+        cast(ScheduleSearch, progress.target.open()).trace(token, path)
+
+
 def _pool(options: Namespace) -> contextlib.closing[Pool]:
     pool = DaskPool(options.scheduler) if options.scheduler else LocalPool(options.workers or usable_cores())
     return contextlib.closing(pool)
 
 
 def _conduct(options: Namespace, results: Results, folder: Path, pool: Pool) -> int:
-    return conduct(
+    status = conduct(
         results, folder, pool, fail_fast=options.fail_fast, as_json=options.json, junit=options.junit
     )
+    if options.trace and status in (PASSED, FAILED):
+        _trace_campaign(results, options.trace)
+    return status
 
 
 def _targets(options: Namespace, *, inputs_too: bool) -> list[Target]:
@@ -187,7 +223,7 @@ def _targets(options: Namespace, *, inputs_too: bool) -> list[Target]:
 
 
 def _run(options: Namespace) -> int:
-    targets = _targets(options, inputs_too=not options.exhaustive)
+    targets = _targets(options, inputs_too=not options.exhaustive and not options.trace)
     runs = options.runs or (None if options.time else RUNS)
     results = Results([*map(Progress, targets)], options.seed, runs, options.time, options.exhaustive)
     with _pool(options) as pool:
@@ -218,8 +254,14 @@ def _replay(options: Namespace) -> int:
         raise UsageError("this replay does not name its test: give FILE.py:TEST before it")
     if not faulthandler.is_enabled():
         faulthandler.enable(2)
+    target = Target.named(name)
+    if options.trace and target.takes_input:
+        raise UsageError(f"{name} is searched by its inputs, and --trace needs a test of schedules")
     with contextlib.redirect_stdout(sys.stderr if options.json else sys.stdout):
-        failure = Target.named(name).open().replay(token)
+        failure = (search := target.open()).replay(token)
+    if options.trace:
+        with _silenced():
+            cast(ScheduleSearch, search).trace(token, options.trace)
     if options.json:
         print(json.dumps(failure and failure.to_dict(), indent=1))
     else:
@@ -228,7 +270,7 @@ def _replay(options: Namespace) -> int:
 
 
 def _mutate(options: Namespace) -> int:
-    with open(os.devnull, "w", encoding="utf-8") as nowhere, contextlib.redirect_stdout(nowhere):
+    with _silenced():
         searches = [target.open() for target in _targets(options, inputs_too=False)]
         mutation = Mutation(cast(list[ScheduleSearch], searches), options.runs, options.seed)
         sites = mutation.sites(options.only, options.with_driver)

@@ -40,6 +40,8 @@ class Mutant:
     runs: int
     """How many schedules were run without it."""
     hazard: Finding | None
+    balances: bool = False
+    """It is a wait whose set also serves another wait, so the two cannot simply go as a pair."""
     covers_for: tuple[Site, ...] = ()
     """It can go by itself, but not together with these."""
 
@@ -52,6 +54,10 @@ class Mutant:
         heading = f"{_place(self.site)}: {self.site.call}{sets}"
         if self.hazard:
             return f"{heading}\n  without it, {self.hazard.kind}: {self.hazard.summary}"
+        if self.balances:
+            heading += (
+                "\n  it orders nothing, but keep it unless its set can go too: another wait shares that"
+            )
         others = " and ".join(f"{site.call} at {_place(site)}" for site in self.covers_for)
         return heading + (f"\n  but needed once you remove {others}" if others else "")
 
@@ -62,6 +68,7 @@ class Mutant:
             "runs": self.runs,
             "needed": self.needed,
             "hazard": self.hazard and self.hazard.to_dict(),
+            "balances": self.balances,
             "covers_for": [site._asdict() for site in self.covers_for],
         }
 
@@ -125,9 +132,20 @@ class Mutation:
     def each(self, sites: Iterable[Site]) -> Iterator[Mutant]:
         for site in sites:
             runs, hazard = self._try_without([site])
-            sets = {one for _, census in self._tests for one in census.sets.get(site, ())}
+            pairs = [
+                (wait, one) for _, census in self._tests for wait in census.sets for one in census.sets[wait]
+            ]
+            sets = {one for wait, one in pairs if wait == site}
+            balances = any(wait != site and one in sets for wait, one in pairs)
             calls = sum(census.calls[site] for _, census in self._tests) // self._runs
-            yield Mutant(site=site, sets=tuple(sorted(sets)), calls=max(calls, 1), runs=runs, hazard=hazard)
+            yield Mutant(
+                site=site,
+                sets=tuple(sorted(sets)),
+                calls=max(calls, 1),
+                runs=runs,
+                hazard=hazard,
+                balances=balances,
+            )
 
     def concluded(self, mutants: Sequence[Mutant]) -> Mutants:
         """Two syncs that make the same edge each look spare. Says so, lest the reader remove both."""

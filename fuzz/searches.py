@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 
 from .detours import Fingerprinter, Recorder
 from .errors import Nondeterministic, ReplayMismatch, UsageError
@@ -43,9 +44,11 @@ class Search(ABC):
     def _replay(self, token: Token) -> Failure | None: ...
 
     def replay(self, token: Token) -> Failure | None:
-        if token.schedule.kind == "run":
-            token = token._replace(schedule=self.schedule(*token.schedule.numbers))
-        return self._replay(token)
+        return self._replay(self._resolved(token))
+
+    def _resolved(self, token: Token) -> Token:
+        is_known = token.schedule.kind != "run"
+        return token if is_known else token._replace(schedule=self.schedule(*token.schedule.numbers))
 
     def failure_of_run(self, seed: int, index: int, outcome: Outcome) -> Failure:
         schedule = self.schedule(seed, index)
@@ -80,6 +83,14 @@ class ScheduleSearch(Search):
     def horizon(self) -> int:
         """How many steps the earliest schedule takes. PCT spreads its priority changes over as many."""
         return self._first_run[1].steps
+
+    def trace(self, token: Token, path: Path) -> None:
+        """Writes the timeline of one more run, since a machine's journal cannot also serve the story."""
+        from ..device_model import timeline  # loads numpy
+
+        scheduler = self._resolved(token).schedule.scheduler()
+        with timeline.tracing(path):
+            replace(self.subject, max_operations=token.max_operations).run(scheduler)
 
     def schedule(self, seed: int, index: int) -> Schedule:
         return schedule_of_run(seed, index, self.horizon if index >= len(OPENING) else 0)

@@ -4,6 +4,7 @@ They draw only through `Random.random`, the one method whose sequence Python kee
 """
 
 from collections.abc import Callable
+from math import inf
 from random import Random
 
 from .tasks import ACTOR, ROLE, TURNS, ByTask, Role, in_turn
@@ -44,39 +45,51 @@ class Pct(_Drawing):
     """Probabilistic concurrency testing (Burckhardt et al., 2010): the ready task of highest priority runs,
     and at up to three of the `horizon` steps it drops to the bottom.
 
-    We depart from the paper in two ways. In half the runs a core's pipes get priorities next to the core's
-    own, so that whole cores overtake each other. And a task may drop when it has landed part of a copy,
-    since that is the moment that a reader must not trust.
+    We depart from the paper in three ways. In half the runs a core's pipes get priorities next to the core's
+    own, so that whole cores overtake each other. Evictions have no priority, but strike at random steps.
+    And a task may drop when it has landed part of a copy, or lost a line: a reader must not trust that.
     """
 
     def __init__(self, seed: int, horizon: int) -> None:
         super().__init__(seed)
-        random, evicts = self._random, self._evicts
+        random = self._random
         by_actor = ByTask(lambda _: random())
         weight = 8 if random() < 0.5 else 0
 
         def priority(task: int) -> float:
-            if ROLE[task] == "eviction" and not evicts:
-                return float("-inf")
-            return weight * by_actor[ACTOR[task]] + random()
+            return -inf if ROLE[task] == "eviction" else weight * by_actor[ACTOR[task]] + random()
 
         self._priorities = ByTask(priority)
         self._priority = self._priorities.__getitem__
         self._drops = {1 + int(horizon * random()) for _ in range(int(4 * random()))}
+        self._longest_calm = max(4, horizon / (2, 8)[random() < 0.5]) if self._evicts else inf
+        self._evicts_at = self._longest_calm * (1 - random())
         self._steps = 0
 
     def pick(self, ready: list[int]) -> int:
         self._steps = step = self._steps + 1
         if step & TURNS == TURNS:
             return in_turn(ready, step)
+        if step >= self._evicts_at and (eviction := self._eviction(ready)):
+            return eviction
         task = max(ready, key=self._priority)
         if step in self._drops:
             self._priorities[task] = -step
         return task
 
+    def _eviction(self, ready: list[int]) -> int | None:
+        self._evicts_at = self._steps + self._longest_calm * self._random()
+        if not (evictions := [task for task in ready if ROLE[task] == "eviction"]):
+            return None
+        eviction = evictions[int(len(evictions) * self._random())]
+        if self._random() < 0.7:
+            own = [task for task in ready if ACTOR[task] == ACTOR[eviction] and task != eviction]
+            self._priorities.update(dict.fromkeys(own, -self._steps))
+        return eviction
+
     def draw(self, task: int, variants: int) -> int:
         variant = super().draw(task, variants)
-        if variant and self._random() < 0.5:
+        if variant and ROLE[task] != "eviction" and self._random() < 0.5:
             self._priorities[task] = -self._steps
         return variant
 

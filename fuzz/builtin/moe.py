@@ -1,6 +1,7 @@
 """Dispatch and combine at the smallest sizes at which all their buffers are reused, against the reference."""
 
 from functools import cache
+from itertools import product
 from random import Random
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from ... import dispatch
 from ...device_model import profile
 from ...dispatch import reference
 from .choices import Choices
+from .readings import readings
 from .verdict import require_no_findings
 
 _SMALL_UB = 10240  # a receive buffer holds three records of three blocks
@@ -96,13 +98,15 @@ def overlapped() -> None:
 
 
 def combine() -> None:
-    run_calls([_kept_call(seed, batch=3, weighted=True) for seed in range(2)], combining=True, profile="a5")
+    calls = [_kept_call(seed, batch=3, weighted=True) for seed in range(2)]
+    for device in readings("a5"):
+        run_calls(calls, combining=True, profile=device)
 
 
 def double_plane() -> None:
     calls = [_kept_call(seed, batch=2, hidden=32, weighted=True) for seed in range(2)]
-    for comm_alg in ("double_plane", "sdma_only"):
-        run_calls(calls, combining=True, comm_alg=comm_alg, profile="a3")
+    for comm_alg, device in product(("double_plane", "sdma_only"), readings("a3")):
+        run_calls(calls, combining=True, comm_alg=comm_alg, profile=device)
 
 
 def any_shape(data: bytes) -> None:

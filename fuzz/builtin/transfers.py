@@ -1,28 +1,14 @@
 """Small programs that use every part of the driver correctly, so that each of its syncs has work to do."""
 
-from collections.abc import Iterator
-
 from ... import driver, sqe
-from ...device_model import Core, Profile, profile
+from ...device_model import Core, profile
+from .readings import readings
 
 _PIECE = 64
 
 
 def _pattern(number: int, size: int = _PIECE) -> bytes:
     return bytes([1 + number % 255]) * size
-
-
-def _profiles(base: str, **changes: int) -> Iterator[Profile]:
-    """The driver must be right under either reading of the rules on which sources disagree."""
-    yield profile(base, **changes)
-    yield profile(
-        base,
-        barrier_completes_flush=False,
-        remote_write_needs_fence=True,
-        flush_at_kernel_end=False,
-        invalidate_at_kernel_start=False,
-        **changes,
-    )
 
 
 def _fresh_load(core: Core, address: int, n: int) -> bytes:
@@ -49,7 +35,7 @@ def put_signal() -> None:
 
 
 def sdma() -> None:
-    for chosen in _profiles("a3", sq_depth=4):
+    for chosen in readings("a3", sq_depth=4):
         for program in (_puts_from_ub, _wrapping_batches, _shared_channel):
             with driver.open(chosen, pes=2) as world:
                 program(world)
@@ -90,22 +76,22 @@ def _wrapping_batches(world: driver.World, pieces: int = 6) -> None:
 
 
 def _shared_channel(world: driver.World, turns: int = 4) -> None:
-    """Two cores take turns on one channel, in two launches."""
+    """Two cores take turns on one channel, and a third only looks at it."""
     src, dst = world.malloc(turns * _PIECE, "src"), world.malloc(turns * _PIECE, "dst")
 
     def kernel(core: Core) -> None:
+        engine = world.sdma(core, channel=0)
+        core.sync_all()
         for turn in range(turns):
             if turn % 2 == core.index:
-                engine = world.sdma(core, channel=0)
                 engine.put_nbi(dst + turn * _PIECE, src + turn * _PIECE, _PIECE, pe=1)
                 engine.quiet()
-            core.pipe_barrier()  # these two complete the flush of the software tail
-            core.fence()
+                core.fence()  # completes the flush of the software tail
             core.sync_all()
 
     for launch in range(2):
         src[0].write(b"".join(_pattern(turns * launch + turn) for turn in range(turns)))
-        world.launch(kernel, cores=2, pes=[0])
+        world.launch(kernel, cores=3, pes=[0])
         assert dst[1].read() == src[0].read()
 
 
@@ -126,7 +112,7 @@ def _gets_and_a_notify(world: driver.World, size: int = 1024) -> None:
 
 
 def mte() -> None:
-    for chosen in _profiles("a5"):
+    for chosen in readings("a5"):
         with driver.open(chosen, pes=2) as world:
             _staged_round_trip(world)
 
@@ -149,14 +135,13 @@ def _staged_round_trip(world: driver.World, size: int = 1536) -> None:
             shmem.wait(flags, "==", 1)
             shmem.wait(flags + _PIECE, "==", 2)
             engine.get_nbi(back, there, size, pe=1)
-        engine.quiet()
 
     world.launch(kernel)
     assert back[1].read() == payload
 
 
 def barrier() -> None:
-    for chosen in _profiles("a3"):
+    for chosen in readings("a3"):
         with driver.open(chosen, pes=2) as world:
             _exchanges(world)
 
