@@ -1,0 +1,135 @@
+/* Which reads are polls. The model lets only declared flag reads be unordered, and C++ declares none.
+
+   A read is a poll if the kernel spins on some values and goes on with others. Rehearsals show that even when
+   the flag is already set, so the verdict does not depend on who came first. */
+
+enum {
+    SHORT_SPIN = 4,
+    LONG_SPIN = 64,       /* enough by itself, where no value that ends the wait can be guessed */
+    EARLY_VISITS = 2,     /* a site is tried on these, and then ever more rarely */
+    MOST_CACHED_POLLS = 256
+};
+
+/* Between them they fall on either side of most comparisons, masks and distances, signed or not. */
+static const uint8_t FILLERS[] = {0x00, 0xFF, 0xC0, 0x3F};
+
+static int64_t site_of_request(const Kernel *k)
+{
+    return k->in.first_site + k->request.site;
+}
+
+/* For `while (*flag == old)`, only the value that the flag had will do. */
+static bool spins_on_an_older_value(Kernel *k)
+{
+    const Request *read = &k->request;
+    AccessInfo write;
+    if (read->rows > 1 || read->length > LINE_BYTES ||
+        !model.machine_last_write(k->in.machine, own_extent(k, read->source, 1).start, &write) ||
+        write.op.kind == OP_HOST_WRITE || (uint64_t)write.op.actor == k->in.actor)
+        return false;
+    uint8_t older[LINE_BYTES];
+    bool spun = false;
+    if ((k->interruption = model.core_poll_begin(k->in.core, site_of_request(k), read->source, read->length)))
+        return false;
+    for (int age = model.core_poll_ages(k->in.core); age && !spun; age--)
+        spun = spins(k, (Guess){memcpy(older, model.core_poll_value(k->in.core, age), read->length)}, SHORT_SPIN);
+    model.core_poll_accept(k->in.core, -1);
+    return spun;
+}
+
+static bool rehearses_as_poll(Kernel *k)
+{
+    const Request *read = &k->request;
+    uint8_t present[LARGEST_FLAG_READ];
+    if (read->length * read->rows > (read->what == DO_load ? LINE_BYTES : LARGEST_FLAG_READ))
+        return false;
+    if (read->what == DO_load && visible_bytes(k, read->source, read->length, present) & PEEK_UNREACHABLE)
+        return false;
+    for (uint64_t row = 0; read->what == DO_copy && row < read->rows; row++)
+        if (!copied_bytes(k, read, row, present + row * read->length))
+            return false;
+    bool spins_now = spins(k, (Guess){present}, SHORT_SPIN);
+    for (size_t index = 0; index < sizeof FILLERS; index++)
+        if (spins(k, (Guess){NULL, FILLERS[index]}, SHORT_SPIN) != spins_now)
+            return true;
+    return spins_now ? spins(k, (Guess){present}, LONG_SPIN) : spins_on_an_older_value(k);
+}
+
+/* What a run learns stays in that run, so that a schedule replays in another process. */
+static Reader *reader_of_request(Kernel *k)
+{
+    int known = k->reader_count;
+    if (k->request.site >= known) {
+        k->readers = allocated(k->readers, (k->reader_count = 2 * sites.count) * sizeof(Reader));
+        memset(k->readers + known, 0, (k->reader_count - known) * sizeof(Reader));
+    }
+    return &k->readers[k->request.site];
+}
+
+/* For a read of global memory. It may set k->interruption instead. */
+static bool is_poll(Kernel *k)
+{
+    Reader *reader = reader_of_request(k);
+    if (k->in.declares_polls && !reader->asked) {
+        int declared = ask(k, "is_declared");
+        if (declared == NO_ANSWER)
+            return false;
+        reader->asked = true, reader->is_poll = declared;
+    }
+    uint32_t visits = ++reader->visits;
+    if (!reader->is_poll && (visits <= EARLY_VISITS || !(visits & (visits - 1))))
+        reader->is_poll = rehearses_as_poll(k);
+    return reader->is_poll;
+}
+
+/* The age of the value that the cached line holds, or -1 if the core no longer keeps it. */
+static int age_of_cached(Kernel *k, const uint8_t *cached)
+{
+    Core *c = k->in.core;
+    if (!memcmp(model.core_poll_value(c, 0), cached, k->request.length))
+        return 0;
+    int age = model.core_poll_ages(c);
+    while (age && memcmp(model.core_poll_value(c, age), cached, k->request.length))
+        age--;
+    return age ?: -1;
+}
+
+/* As in Core.poll: the oldest value that could still be seen and that ends the wait. A scheduler may refuse it. */
+static int age_to_see(Kernel *k, const uint8_t *present)
+{
+    Core *c = k->in.core;
+    uint8_t older[LINE_BYTES];
+    int age = model.core_poll_ages(c), offered = 0;
+    if (!age || spins(k, (Guess){present}, SHORT_SPIN))
+        return 0;
+    for (; age; age--) {
+        memcpy(older, model.core_poll_value(c, age), k->request.length);
+        if (!memcmp(older, present, k->request.length))
+            break;
+        if (spins(k, (Guess){older}, SHORT_SPIN) || offered++ < k->older_values_refused)
+            continue;
+        int sees = k->in.port->external_scheduler ? ask(k, "sees_older") : true;
+        if (sees == NO_ANSWER)
+            return -1;
+        if (sees)
+            break;
+        k->older_values_refused++;
+    }
+    k->older_values_refused = 0;
+    return age;
+}
+
+/* A flag read by a scalar load. It goes through the cache all the same, so a cached line still answers it. */
+static int serve_poll(Kernel *k, bool cached, uint8_t *visible)
+{
+    const Request *read = &k->request;
+    Core *c = k->in.core;
+    int next = model.core_poll_begin(c, site_of_request(k), read->source, read->length);
+    if (next)
+        return next;
+    if (!cached)
+        memcpy(visible, model.core_poll_value(c, 0), read->length);
+    int age = cached ? age_of_cached(k, visible) : age_to_see(k, visible);
+    memcpy(read->bytes, age < 0 ? (char *)visible : model.core_poll_value(c, age), read->length);
+    return age < 0 ? model.core_poll_accept(c, -1) : model.core_poll_keep(c, age);
+}

@@ -1,0 +1,11 @@
+#include "bridge.h"
+
+#include "libraries.c"
+#include "sites.c"
+#include "guest.c"
+#include "signals.c"
+#include "hooks.c"
+#include "calls.c"
+#include "rehearsal.c"
+#include "polls.c"
+#include "serve.c"
