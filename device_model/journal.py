@@ -21,15 +21,20 @@ ENDED: int = lib.JOURNAL_ENDED
 
 
 class Journal:
-    """Entries are the C core's `JournalEntry` structs. A machine has one journal, so make one at most."""
+    """Entries are the C core's `JournalEntry` structs. A machine's readers share one list of them."""
 
     def __init__(self, machine: Machine, kinds: int) -> None:
-        self._machine = machine
-        machine.port.journal_mask = kinds
+        self._machine, self._kinds, self._taken = machine, kinds, 0
+        machine.port.journal_mask |= kinds
+        machine.services["journals"] = machine.services.get("journals", 0) + 1
 
     def take(self) -> Any:
         """The entries since the last call, as an array of their own."""
         port = self._machine.port
+        if self._machine.services["journals"] > 1:
+            first, self._taken = self._taken, port.journal_length
+            fresh = (port.journal[index] for index in range(first, self._taken))
+            return ffi.new("JournalEntry[]", [entry for entry in fresh if entry.what & self._kinds])
         entries = ffi.new("JournalEntry[]", port.journal_length)
         if port.journal_length:
             ffi.memmove(entries, port.journal, ffi.sizeof(entries))
@@ -37,10 +42,7 @@ class Journal:
         return entries
 
     def view(self) -> Any:
-        """The entries so far as a buffer, in place. It is valid until the machine moves."""
+        """All readers' entries so far as a buffer, in place. It is valid until the machine moves."""
         port = self._machine.port
         size = port.journal_length * ffi.sizeof("JournalEntry")
         return ffi.buffer(port.journal, size) if size else b""
-
-    def close(self) -> None:
-        self._machine.port.journal_mask = self._machine.port.journal_length = 0

@@ -6,7 +6,7 @@ import operator
 import weakref
 from collections.abc import Callable, Iterable
 from types import TracebackType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import profiles
 from ._core import ffi, lib
@@ -24,6 +24,11 @@ from .sites import caller_site
 from .streams import Stream
 from .vector_core import Core
 
+if TYPE_CHECKING:
+    from .timeline import Costs, Timeline
+    from .timeline.files import FileName
+    from .timeline.recording import Recording
+
 _CONFIG_FIELDS = frozenset(dict(ffi.typeof("Config").fields))
 _NO_LIMIT = (1 << 64) - 1
 
@@ -39,13 +44,22 @@ def _wait_for_notify(core: Core, notify_id: int, site: int) -> None:
 
 
 class Machine:
-    """`seed` fixes the schedule. `check=False` turns off the ordering checks; bounds and hangs remain."""
+    """`seed` fixes the schedule. `check=False` turns off the ordering checks; bounds and hangs remain.
+
+    `trace=True` records the run for `timeline()`. A file name also writes its trace there on closing.
+    """
 
     core_class: type[Core] = Core
     """What kernels get. Tools that intercept operations replace it before the first launch."""
 
     def __init__(
-        self, profile: str | profiles.Profile = "a3", devices: int = 1, *, seed: int = 0, check: bool = True
+        self,
+        profile: str | profiles.Profile = "a3",
+        devices: int = 1,
+        *,
+        seed: int = 0,
+        check: bool = True,
+        trace: bool | FileName | None = None,
     ) -> None:
         self.profile = profiles.profile(profile)
         self.devices, self.seed, self.check = operator.index(devices), operator.index(seed), bool(check)
@@ -65,6 +79,11 @@ class Machine:
         self.services: dict[str, Any] = {}
         """What the layers above keep with this machine, such as the driver's workspace."""
         self.faults, self.runner, self.reporter = Faults(self), Runner(self), Reporter(self)
+        self._recording: Recording | None = None
+        if trace:
+            from .timeline import recording  # only a traced run loads it
+
+            self._recording = recording.Recording(self, None if trace is True else trace)
         self._supervisors = supervisors.get()
         for supervisor in self._supervisors:
             supervisor.opened(self)
@@ -120,6 +139,12 @@ class Machine:
     @property
     def counters(self) -> Counters:
         return Counters.of(lib.machine_counters(self.handle))
+
+    def timeline(self, costs: Costs | None = None) -> Timeline:
+        """Estimated time, usage and advice for the run so far. It also works once the machine is closed."""
+        if self._recording is None:
+            raise RuntimeError("this run was not recorded; open it with trace=True or trace=FILE")
+        return self._recording.timeline(costs)
 
     def queue(self, pe: int = 0, channel: int = 0) -> Queue:
         queue = Queue(self, pe, channel)
@@ -230,6 +255,8 @@ class Machine:
             for supervisor in self._supervisors:
                 supervisor.closing(self)
             self.reporter.findings()
+            if self._recording:
+                self._recording.finish()
         finally:
             for core, _ in self.runner.seats.values():
                 core.detach()

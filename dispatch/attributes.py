@@ -5,7 +5,8 @@ from numbers import Integral
 
 from .errors import InputError, require_range
 
-FULL_MESH, DOUBLE_PLANE, SDMA_ONLY = COMM_ALGS = ("fullmesh_v2", "double_plane", "sdma_only")
+COMM_ALGS = ("fullmesh_v2", "double_plane", "sdma_only", "mte_only")
+FULL_MESH, DOUBLE_PLANE, SDMA_ONLY, MTE_ONLY = COMM_ALGS
 RECEIVE_LOOPS = ("batched", "per_fragment")
 MAX_RANKS, MAX_EXPERTS, MAX_SHARED_EXPERTS = 1024, 2048, 4
 MAX_BATCH, MIN_HIDDEN, MAX_HIDDEN, MAX_TOP_K = 512, 1024, 8192, 32

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import fields, replace
 from difflib import get_close_matches
+from os import PathLike
 from types import TracebackType
 from typing import Any, Generic, TypeVar
 
@@ -43,7 +44,7 @@ class Group:
     """Opens a machine with `ep_world_size` devices. Other attributes given here are defaults for each call.
 
     `profile` defaults to a5 for the full mesh and a3 for the double plane, `cores` to all of the profile's,
-    and `window_bytes` to whatever the calls need.
+    and `window_bytes` to whatever the calls need. `trace` is as in `driver.open`.
     """
 
     def __init__(
@@ -55,6 +56,7 @@ class Group:
         cores: int | None = None,
         seed: int = 0,
         check: bool = True,
+        trace: bool | str | PathLike[str] | None = None,
         window_bytes: int | None = None,
         **attributes: Any,
     ) -> None:
@@ -66,7 +68,10 @@ class Group:
         self.cores = self.profile.cores if cores is None else cores
         require_range("cores", self.cores, 1, min(self.profile.cores, MAX_CORES))
         self.stats = Stats()  # of the latest call, or of the latest calls that ran together
-        self.world = driver.open(self.profile, pes=self.attributes.ep_world_size, seed=seed, check=check)
+        self.world = driver.open(
+            self.profile, self.attributes.ep_world_size, seed=seed, check=check, trace=trace
+        )
+        self.timeline = self.world.timeline
         self._windows = Windows(self.world, self.attributes.ep_world_size, window_bytes)
         self._pool = TensorPool(self.world)
         self._queued: list[Pending[Any]] = []

@@ -7,7 +7,7 @@ import struct
 from collections.abc import Sequence
 
 from ..device_model import Core
-from .attributes import SDMA_ONLY
+from .attributes import DOUBLE_PLANE, SDMA_ONLY
 from .scalar import write_bytes
 from .tiling import Job
 from .ub import plane_ub
@@ -41,8 +41,8 @@ class Planes:
 
     def goes_by_sdma(self, peer: int, rows: int, remote_rows: int) -> bool:
         job, topology = self.job, self.job.topology
-        if job.attributes.comm_alg == SDMA_ONLY:
-            return rows > 0
+        if job.attributes.comm_alg != DOUBLE_PLANE:
+            return rows > 0 and job.attributes.comm_alg == SDMA_ONLY
         sizes = rows * self.row_bytes, remote_rows * self.row_bytes
         return peer != job.rank and prefers_sdma(*sizes, topology.ranks, topology.experts_per_rank)
 

@@ -11,15 +11,20 @@ class Preset(NamedTuple):
     hidden: int
     top_k: int
     experts: int
+    skew: float = 0.3  # the spread of the router's favour
 
 
-PRESETS = {"deepseek-v3": Preset(tokens=128, hidden=7168, top_k=8, experts=256)}
+PRESETS = {
+    "deepseek-v3": Preset(tokens=128, hidden=7168, top_k=8, experts=256),
+    # Its busiest experts get the 2 MiB from one rank at which the double plane turns to SDMA.
+    "skewed": Preset(tokens=256, hidden=7168, top_k=2, experts=32, skew=2.5),
+}
 
 
 def preset_arguments(name: str, ranks: int, seed: int = 0) -> dict[str, Any]:
     """Arguments for `run`: random bfloat16 tokens, and a router that favours some experts."""
     preset, random = PRESETS[name], np.random.default_rng(seed)
-    favour = random.normal(0, 0.3, preset.experts)
+    favour = random.normal(0, preset.skew, preset.experts)
     xs, expert_ids = [], []
     for _ in range(ranks):
         xs.append(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from os import PathLike
 from types import TracebackType
 
 from .. import sqe
@@ -19,11 +20,11 @@ _DEFAULT_EVENT_ID = 7  # kernels count their own ids up from 0
 
 
 class World:
-    """All PEs of one machine. `launch` and `synchronize` are the machine's."""
+    """All PEs of one machine. `launch`, `synchronize` and `timeline` are the machine's."""
 
     def __init__(self, machine: Machine) -> None:
         self.machine, self.profile, self.pes = machine, machine.profile, machine.devices
-        self.launch, self.synchronize = machine.launch, machine.synchronize
+        self.launch, self.synchronize, self.timeline = machine.launch, machine.synchronize, machine.timeline
         size = min(_DEFAULT_SCRATCH_BYTES, self.profile.ub_bytes)
         self._scratch = Scratch(self.profile.ub_bytes - size, size, _DEFAULT_EVENT_ID)
         self.workspace = self.malloc(workspace.SIZE, name="workspace")
@@ -132,6 +133,16 @@ class World:
         self.machine.__exit__(kind, error, traceback)
 
 
-def open(profile: str | Profile = "a3", pes: int = 2, *, seed: int = 0, check: bool = True) -> World:
-    """Opens a machine with `pes` devices and sets the driver up on it. Use it in a `with` block."""
-    return World(Machine(profile, pes, seed=seed, check=check))
+def open(
+    profile: str | Profile = "a3",
+    pes: int = 2,
+    *,
+    seed: int = 0,
+    check: bool = True,
+    trace: bool | str | PathLike[str] | None = None,
+) -> World:
+    """Opens a machine with `pes` devices and sets the driver up on it. Use it in a `with` block.
+
+    `trace=True` records the run for `world.timeline()`. A file name also writes its trace there on closing.
+    """
+    return World(Machine(profile, pes, seed=seed, check=check, trace=trace))

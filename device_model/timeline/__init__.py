@@ -1,0 +1,21 @@
+"""Estimated time, a trace for Perfetto and advice, from a machine that was opened with `trace=`."""
+
+from .advice import Advice
+from .cost_model import Costs, costs
+from .estimate import Timeline
+from .figures import Figure, Parameter
+from .files import check_writable
+from .recording import tracing
+from .usage import Usage
+
+__all__ = [
+    "Advice",
+    "Costs",
+    "Figure",
+    "Parameter",
+    "Timeline",
+    "Usage",
+    "check_writable",
+    "costs",
+    "tracing",
+]
