@@ -23,6 +23,7 @@ _RESUME, _VECTOR, _LAUNCH_DONE, _CHOOSE = (
     lib.NEXT_LAUNCH_DONE,
     lib.NEXT_CHOOSE,
 )
+_RUN_AGAIN = lib.NEXT_RUN_AGAIN
 _run, _step_task, _unpack = lib.machine_run, lib.machine_step, ffi.unpack
 
 
@@ -121,6 +122,8 @@ class Runner:
                     event = self._step_variant(task, -event)
             elif event & 7 == _VECTOR:
                 _compute(self.seats[event >> 3][0])
+                event = _run(self._handle)
+            elif event == _RUN_AGAIN:
                 event = _run(self._handle)
             else:
                 return event

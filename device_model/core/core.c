@@ -15,11 +15,7 @@ static Op *core_op(Core *c, int kind, int64_t site, int lane)
     c->view.local[LANE_S]++;
     Op *op = op_new(c->m, kind, c->actor, site, &c->view, lane);
     op->info.sighting = c->sighting;
-    /* Clock ticks have 31 bits, and no lane ticks more often than operations are made. */
-    if (op->info.serial > MIN(c->m->port.step_limit, NEVER / 2)) {
-        report_error(c->m, CAUSE_STEP_LIMIT, op, (Span){0}, op->info.serial - 1, 0);
-        c->m->faulted = true;
-    }
+    check_step_limit(c->m, op);
     return op;
 }
 

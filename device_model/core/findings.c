@@ -66,6 +66,17 @@ static FindingInfo *report_error(Machine *m, int cause, Op *op, Span place, int6
     return with_numbers(report(m, cause, SEVERITY_ERROR, NULL, op, place), expected, found);
 }
 
+/* Clock ticks have 31 bits, and no lane ticks more often than operations are made. */
+static inline bool check_step_limit(Machine *m, Op *op)
+{
+    uint64_t limit = MIN(m->port.step_limit, NEVER / 2);
+    if (op->info.serial <= limit)
+        return true;
+    report_error(m, CAUSE_STEP_LIMIT, op, (Span){0}, limit, 0);
+    m->faulted = true;
+    return false;
+}
+
 static void sample(FindingInfo *finding, const uint8_t *seen, const uint8_t *intended)
 {
     uint64_t start = 0;

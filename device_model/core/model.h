@@ -161,6 +161,7 @@ static void flag_read(Machine *m, Core *c, Op *op, Region *region, Span span, in
 /* findings.c */
 static FindingInfo *report(Machine *m, int cause, int severity, Op *first, Op *second, Span place);
 static FindingInfo *report_error(Machine *m, int cause, Op *op, Span place, int64_t expected, int64_t found);
+static bool check_step_limit(Machine *m, Op *op);
 static void sample(FindingInfo *finding, const uint8_t *seen, const uint8_t *intended);
 static AccessInfo describe(Op *op, Op *other, uint64_t address);
 static void journal(Machine *m, int what, const Op *op, Span span, uint64_t other);

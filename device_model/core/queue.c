@@ -202,6 +202,8 @@ static void queue_fetch(Machine *m, Queue *q)
     if (check_read(m, fetch, q->ring, span, NULL))
         check_fields_defined(m, q, entry, span.address);
     list_append(&q->entries, entry);
+    if (!check_step_limit(m, entry))
+        q->state = QUEUE_HALTED; /* entries can ring their own doorbell for ever */
     op_release(m, fetch);
     queue_update(m, q);
 }

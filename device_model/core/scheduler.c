@@ -133,30 +133,51 @@ static int step_at_random(Machine *m, Task *task)
     return pipe_run(c, lane, op, draws_split(m) ? draw(m, transfer_variants(m, op)) : WHOLE);
 }
 
-static int compare_ids(const void *a, const void *b)
+static void offer(Machine *m, int id)
 {
-    return *(const int *)a - *(const int *)b;
+    PUSH(m, m->offered, id);
+    size_t at = m->offered.count - 1;
+    for (; at && m->offered.item[at - 1] > id; at--)
+        m->offered.item[at] = m->offered.item[at - 1];
+    m->offered.item[at] = id;
+}
+
+/* A step moves few tasks, so what was sorted for the last choice is nearly sorted for this one. */
+static void sort_ready(Machine *m)
+{
+    Task **ready = m->ready.item;
+    for (size_t index = 1; index < m->ready.count; index++) {
+        Task *task = ready[index];
+        size_t at = index;
+        for (; at && ready[at - 1]->id > task->id; at--)
+            (ready[at] = ready[at - 1])->position = at;
+        (ready[at] = task)->position = at;
+    }
 }
 
 /* Lists in the port the tasks that can move, in ascending order. */
 static int offer_choice(Machine *m)
 {
+    sort_ready(m);
     m->offered.count = 0;
     EACH(task, m->ready)
-        PUSH(m, m->offered, (*task)->id);
+        offer(m, (*task)->id);
     EACH(core, m->cores)
         if ((*core)->cache.dirty.count && !m->device[(*core)->device].lost)
-            PUSH(m, m->offered, (*core)->task[LANE_EVICT].id);
-    qsort(m->offered.item, m->offered.count, sizeof(int), compare_ids);
+            offer(m, (*core)->task[LANE_EVICT].id);
     m->port.ready = m->offered.item;
     return NEXT(NEXT_CHOOSE, (int)m->offered.count);
 }
 
+enum { STEPS_BETWEEN_SIGNALS = 4096 };
+
 /* Runs the hardware until Python has something to do. Evictions alone never count as progress. */
 int machine_run(Machine *m)
 {
-    for (;;) {
+    for (int steps = 0;; steps++) {
         m->running = NULL;
+        if (steps == STEPS_BETWEEN_SIGNALS)
+            return NEXT_RUN_AGAIN;
         if (m->faulted)
             return m->faulted = false, NEXT_FAULT;
         if (m->ended.count) {

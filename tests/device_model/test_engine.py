@@ -1,5 +1,7 @@
 """The register level: entries and doorbells written through raw pointers, with no driver."""
 
+import signal
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -233,3 +235,38 @@ def test_arbitrary_ring_bytes_and_doorbells_never_crash(machine, seed):
     with pytest.raises(Hazard) as caught:
         machine.run()
     assert str(caught.value)
+
+
+def ring_itself_for_ever(machine):
+    queue = machine.queue(0, 0)
+    doorbell = queue.sq_reg_base + machine.profile.doorbell_offset
+    for slot in range(queue.sq_depth):
+        tail = (slot + 2) % queue.sq_depth
+        raw = sqe.write_value(gen=machine.profile.generation, addr=doorbell, value=tail, size=4, task_id=slot)
+        ffi.memmove(ffi.cast("char *", queue.sq_base + 64 * slot), raw, 64)
+    ffi.cast("uint32_t *", doorbell)[0] = 1
+
+
+def test_a_ring_that_rings_its_own_doorbell_meets_the_limit(machine):
+    ring_itself_for_ever(machine)
+    machine.limit_operations(1000)
+    with pytest.raises(Hazard, match="not ended after 1000 operations"):
+        machine.run()
+
+
+def test_a_signal_interrupts_hardware_that_never_stops():
+    def interrupt(number, frame):
+        raise KeyboardInterrupt
+
+    machine = Machine(profile("a3", sq_depth=8))
+    ring_itself_for_ever(machine)
+    machine.limit_operations(100_000_000)  # a Hazard, should the signal go unseen
+    previous = signal.signal(signal.SIGVTALRM, interrupt)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.02)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            machine.run()
+    finally:
+        signal.signal(signal.SIGVTALRM, previous)
+    assert not machine.queue(0, 0).halted
+    machine.close(finish=False)
