@@ -2,19 +2,21 @@
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from ..device_model import PROFILES, Hazard
+from ..device_model import PROFILES
+from ..device_model.timeline import check_writable
 from . import reference, summary
 from .attributes import COMM_ALGS, FULL_MESH, MAX_RANKS, RECEIVE_LOOPS
 from .errors import InputError, require_range
 from .files import load_arguments, save_outputs
-from .group import Group
 from .inputs import DISPATCH_TENSORS
 from .presets import PRESETS, preset_arguments
-from .results import differences
+from .trials import Trial, try_dispatch
 
 _EPILOG = """\
 INPUT holds x (ranks, tokens, hidden), expert_ids (ranks, tokens, top-k) and moe_expert_num, and
@@ -23,6 +25,7 @@ may hold the operator's other arguments under their torch_npu names. Options ove
 exit status: 0 bit-exact and no hazard, 1 mismatch or hazard, 2 bad input"""
 _GROUP_OPTIONS = ("profile", "cores", "seed", "check", "window_bytes")
 _ATTRIBUTE_OPTIONS = ("quant_mode", "y_dtype", "comm_alg", "allow_small")
+_FILE_OPTIONS = ("out", "trace", "report")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -34,9 +37,17 @@ def _parser() -> argparse.ArgumentParser:
     )
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("input", nargs="?", type=Path, metavar="INPUT", help="an .npz file")
-    source.add_argument("--preset", choices=PRESETS, help="made-up input in that model's shape")
+    source.add_argument("--preset", choices=PRESETS, help="made-up input in that shape")
     parser.add_argument("--ranks", type=int, help="with --preset (default: 8)")
-    parser.add_argument("--out", type=Path, metavar="OUT.npz", help="save the outputs, if they are right")
+
+    files = parser.add_argument_group("files to write")
+    files.add_argument("--out", type=Path, metavar="OUT.npz", help="the outputs, if they are right")
+    files.add_argument(
+        "--trace", type=Path, metavar="FILE", help="a timeline of the run, for ui.perfetto.dev"
+    )
+    files.add_argument(
+        "--report", type=Path, metavar="FILE.html", help="one page with traffic, load, timeline and findings"
+    )
 
     kernel = parser.add_argument_group("operator")
     kernel.add_argument("--quant-mode", type=int, choices=range(6))
@@ -46,7 +57,11 @@ def _parser() -> argparse.ArgumentParser:
     loops.add_argument(
         "--receive", choices=RECEIVE_LOOPS, default=RECEIVE_LOOPS[0], help="default: %(default)s"
     )
-    loops.add_argument("--compare", action="store_true", help="run both receive loops and show their costs")
+    loops.add_argument(
+        "--compare",
+        action="store_true",
+        help="show the costs of both receive loops, or of the double plane and each of its engines alone",
+    )
     kernel.add_argument("--window-bytes", type=int, metavar="N", help="default: as many as are needed")
     kernel.add_argument("--allow-small", action="store_true", help="accept hidden sizes below 1024")
 
@@ -54,7 +69,12 @@ def _parser() -> argparse.ArgumentParser:
     machine.add_argument("--profile", choices=PROFILES, help="default: a5, or a3 for the double plane")
     machine.add_argument("--cores", type=int, metavar="N", help="per rank (default: all)")
     machine.add_argument("--seed", type=int, default=0, help="of the schedule (default: 0)")
-    machine.add_argument("--no-check", dest="check", action="store_false", help="skip the ordering checks")
+    machine.add_argument(
+        "--no-check",
+        dest="check",
+        action="store_false",
+        help="skip the ordering checks and the estimated time",
+    )
     return parser
 
 
@@ -71,40 +91,69 @@ def _arguments(options: argparse.Namespace) -> dict[str, Any]:
     return {"ep_world_size": len(arguments["xs"])} | arguments | given
 
 
-def _check_out(out: Path, source: Path | None) -> None:
-    if out.is_dir() or not out.parent.is_dir():
-        raise InputError(f"--out {out}: " + ("it is a directory" if out.is_dir() else "no such directory"))
-    if source and out.exists() and source.exists() and out.samefile(source):
-        raise InputError(f"--out {out} would overwrite the input")
+def _attempt(action: Callable[[Path], None], path: Path) -> None:
+    try:
+        action(path)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+def _same_file(one: Path, other: Path) -> bool:
+    return one.samefile(other) if one.exists() and other.exists() else one.resolve() == other.resolve()
+
+
+def _check_files(options: argparse.Namespace) -> None:
+    files = {f"--{name}": path for name in _FILE_OPTIONS if (path := getattr(options, name))}
+    for option, path in files.items():
+        _attempt(check_writable, path)
+        if options.input and _same_file(path, options.input):
+            raise InputError(f"{option} {path} would overwrite the input")
+        if option != "--out" and not options.check:
+            raise InputError(
+                f"{option} cannot go with --no-check: a timeline needs what the checker works out"
+            )
+    for one, other in combinations(files, 2):
+        if _same_file(files[one], files[other]):
+            raise InputError(f"{one} and {other} name the same file, {files[one]}")
+
+
+def _variants(options: argparse.Namespace, comm_alg: str) -> dict[str, dict[str, str]]:
+    """Attributes by name of the trial. The first is the one that was asked for."""
+    if not options.compare:
+        return {"": {"receive": options.receive}}
+    if comm_alg == FULL_MESH:
+        return {receive: {"receive": receive} for receive in RECEIVE_LOOPS}
+    return {name: {"comm_alg": name} for name in (comm_alg, *COMM_ALGS) if name != FULL_MESH}
+
+
+def _write_views(options: argparse.Namespace, trial: Trial) -> None:
+    if options.trace and trial.timeline:
+        _attempt(trial.timeline.write_trace, options.trace)
+    if options.report:
+        from .report import write_report  # only a report loads plotly
+
+        title = options.preset or options.input.name
+        _attempt(lambda path: write_report(path, title, trial), options.report)
 
 
 def _run(options: argparse.Namespace) -> int:
-    if options.out:
-        _check_out(options.out, options.input)
+    _check_files(options)
     attributes = _arguments(options)
     tensors = {
         name: attributes.pop(name) for name in ("xs", "expert_ids", *DISPATCH_TENSORS) if name in attributes
     }
-    if options.compare and attributes.get("comm_alg", FULL_MESH) != FULL_MESH:
-        raise InputError(f"--compare is for {FULL_MESH}; the double plane has one receive loop")
     machine = {name: getattr(options, name) for name in _GROUP_OPTIONS}
-    stats, wrong, expected = {}, [], None
-    for receive in RECEIVE_LOOPS if options.compare else [options.receive]:
-        with Group(**attributes, **machine, receive=receive) as group:
-            pending = group.queue_dispatch(**tensors)
-            outputs, stats[receive] = pending.result(), group.stats
-        if expected is None:
-            print(summary.describe_run(group, pending.tiling, outputs))
-            expected = reference.dispatch(**tensors, **attributes)
-        wrong += [
-            f"{receive}: {line}" if options.compare else line for line in differences(outputs, expected)
-        ]
-    if options.compare:
-        print(f"\n{summary.describe_receive_loops(stats)}\n")
-    print(summary.describe_verdict(wrong, checked=options.check))
-    if options.out and not wrong:
-        save_outputs(options.out, outputs, pending.tiling.quantiser.target.name)
-    return 1 if wrong else 0
+    trials: dict[str, Trial] = {}
+    expected = cache(lambda: reference.dispatch(**tensors, **attributes))
+    for name, changes in _variants(options, attributes.get("comm_alg", FULL_MESH)).items():
+        trials[name] = try_dispatch(tensors, attributes | machine | changes, expected)
+    # Files show the trial that went wrong, if one did.
+    shown = next((trial for trial in trials.values() if not trial.passed), next(iter(trials.values())))
+    print(summary.describe(shown, trials if options.compare else {}))
+    if options.out and shown.passed:
+        save_outputs(options.out, shown.expected, shown.tiling.quantiser.target.name)
+    _write_views(options, shown)
+    return 0 if shown.passed else 1
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -114,9 +163,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except InputError as error:
         print(f"sqe-dispatch: error: {error}", file=sys.stderr)
         return 2
-    except Hazard as hazard:
-        print(f"{hazard}\nverdict  HAZARD")
-        return 1
 
 
 if __name__ == "__main__":

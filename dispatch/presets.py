@@ -17,7 +17,7 @@ class Preset(NamedTuple):
 PRESETS = {
     "deepseek-v3": Preset(tokens=128, hidden=7168, top_k=8, experts=256),
     # Its busiest experts get the 2 MiB from one rank at which the double plane turns to SDMA.
-    "skewed": Preset(tokens=256, hidden=7168, top_k=2, experts=32, skew=2.5),
+    "skewed": Preset(tokens=256, hidden=7168, top_k=4, experts=32, skew=2.5),
 }
 
 

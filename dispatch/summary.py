@@ -1,34 +1,22 @@
 """The text that `sqe-dispatch` prints about a run."""
 
-from collections.abc import Mapping, Sequence
+import textwrap
+from collections.abc import Mapping
+from statistics import fmean
 
-import numpy as np
-
+from ..device_model.timeline import Timeline, Usage
+from ..device_model.timeline.figures import size_text
 from .attributes import FULL_MESH
-from .formats import Array
-from .group import Group
-from .results import Output
-from .stats import Stats
-from .tiling import Tiling
+from .trials import Trial
 
 _MOST_DIFFERENCES = 10
+_LABEL = 9
+UNITS = ("S", "V", "MTE2", "MTE3", "SDMA", "link")
 
 
-def load_per_expert(tiling: Tiling, outputs: Sequence[Output]) -> Array:
-    """The rows that each routed expert received."""
-    topology = tiling.topology
-    ends = [outputs[pe].ep_recv_counts[topology.ranks - 1 :: topology.ranks] for pe in topology.pes]
-    return np.concatenate([np.diff(end, prepend=0) for end in ends[topology.shared_ranks :]])
-
-
-def _size(n: int) -> str:
-    for unit, scale in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
-        if n >= scale:
-            return f"{n / scale:.1f} {unit}"
-    return f"{n} B"
-
-
-def describe_run(group: Group, tiling: Tiling, outputs: Sequence[Output]) -> str:
+def facts(trial: Trial) -> dict[str, str]:
+    """What was asked for and, if it ran to its end, what it took."""
+    tiling, load, total = trial.tiling, trial.load_per_expert, trial.stats.total
     attributes, topology, quantiser = tiling.attributes, tiling.topology, tiling.quantiser
     types = str(quantiser.source)
     if quantiser.converts:
@@ -39,38 +27,87 @@ def describe_run(group: Group, tiling: Tiling, outputs: Sequence[Output]) -> str
     kernel = attributes.comm_alg
     if kernel == FULL_MESH:
         kernel += f", {'serial' if tiling.roles.serial else 'non-serial'} path, {attributes.receive} receive"
-    load, total = load_per_expert(tiling, outputs), group.stats.total
-    rows = sum(len(output.expand_x) for output in outputs)
-    lines = {
+    rows = sum(len(output.expand_x) for output in trial.expected)
+    asked = {
         "shape": f"{topology.ranks} ranks x {tiling.max_batch} tokens, hidden {tiling.hidden}, {types}, "
         f"top-{tiling.top_k} of {experts}",
-        "kernel": f"{kernel}; {group.cores} cores per rank on {group.profile.name}",
+        "kernel": f"{kernel}; {trial.cores} cores per rank on {trial.profile.name}",
         "load": f"{load.min()} to {load.max()} tokens per expert, mean {load.mean():.1f}; "
         f"the busiest is expert {load.argmax()}",
-        "bytes": f"{_size(rows * tiling.record.token_bytes)} in {rows:,} rows; "
-        f"DMAs moved {_size(total.dma_bytes)}, SDMA {_size(total.sdma_bytes)}",
+    }
+    taken = {
+        "bytes": f"{size_text(rows * tiling.record.token_bytes)} in {rows:,} rows; "
+        f"DMAs moved {size_text(total.dma_bytes)}, SDMA {size_text(total.sdma_bytes)}",
         "work": f"{total.dmas:,} DMAs, {total.events:,} events, {total.polls:,} polls, "
         f"{total.sqes:,} SQEs, {total.doorbells:,} doorbells",
     }
-    return "\n".join(f"{name:<9}{text}" for name, text in lines.items())
+    return asked if trial.hazard else asked | taken
 
 
-def describe_receive_loops(stats: Mapping[str, Stats]) -> str:
-    columns = [
-        (name, loop.receive.polls, loop.receive.dmas, loop.receive.events, loop.receive.vectors, loop.batches)
-        for name, loop in stats.items()
-    ]
-    labels = ("receive loop", "polls", "DMAs", "events", "vector ops", "batches")
+def usage_by_unit(timeline: Timeline) -> dict[str, list[Usage]]:
+    """The busiest of each kind comes first."""
+    every = sorted(timeline.pipes + timeline.queues + timeline.links, key=lambda usage: -usage.busy.value)
+    return {unit: some for unit in UNITS if (some := [usage for usage in every if usage.unit == unit])}
+
+
+def mean_share(usages: list[Usage]) -> float:
+    return fmean(usage.share.value for usage in usages)
+
+
+def basis_text(timeline: Timeline) -> str:
+    used = timeline.duration.rests_on.values()
+    measured = sum(part.basis == "measured" for part in used)
+    return f"{measured} of its {len(used)} cost parameters are measured on {timeline.profile.name}"
+
+
+def _timing(timeline: Timeline) -> dict[str, str]:
+    duration, units = timeline.duration, usage_by_unit(timeline).items()
+    shares = ", ".join(f"{unit} {mean_share(some):.0f}/{some[0].share.value:.0f}%" for unit, some in units)
+    lines = {
+        "time": f"about {duration.text} ({duration.basis}: {basis_text(timeline)})",
+        "busy": f"{shares} (mean/most, {duration.basis})",
+    }
+    return lines | ({"advice": "\n".join(map(str, timeline.advice))} if timeline.advice else {})
+
+
+def _costs(trial: Trial) -> dict[str, str]:
+    stats, total, loop = trial.stats, trial.stats.total, trial.stats.receive
+    if trial.tiling.attributes.comm_alg == FULL_MESH:
+        counts = {"polls": loop.polls, "DMAs": loop.dmas, "events": loop.events, "vector ops": loop.vectors}
+        cells = {label: f"{count:,}" for label, count in (counts | {"batches": stats.batches}).items()}
+    else:
+        cells = {"DMAs": f"{total.dmas:,}", "SQEs": f"{total.sqes:,}", "by SDMA": size_text(total.sdma_bytes)}
+    return cells | ({"time": str(trial.timeline.duration)} if trial.timeline else {})
+
+
+def _comparison(trials: Mapping[str, Trial], heading: str) -> str:
+    columns = [{heading: name} | _costs(trial) for name, trial in trials.items()]
     return "\n".join(
-        f"{label:<12}" + "".join(f"{cell:>14}" if isinstance(cell, str) else f"{cell:>14,}" for cell in cells)
-        for label, *cells in zip(labels, *columns, strict=True)
+        f"{label:<12}" + "".join(f"{column[label]:>22}" for column in columns) for label in columns[0]
     )
 
 
-def describe_verdict(differences: Sequence[str], *, checked: bool) -> str:
-    if not differences:
-        return (
-            f"verdict  bit-exact against the reference; {'no hazard' if checked else 'ordering not checked'}"
+def verdict(trial: Trial) -> str:
+    if trial.hazard:
+        return "HAZARD"
+    if trial.differences:
+        return "\n".join(
+            [f"MISMATCH in {len(trial.differences)} outputs", *trial.differences[:_MOST_DIFFERENCES]]
         )
-    shown = [f"  {line}" for line in differences[:_MOST_DIFFERENCES]]
-    return "\n".join([f"verdict  MISMATCH in {len(differences)} outputs", *shown])
+    return f"bit-exact against the reference; {'no hazard' if trial.timeline else 'ordering not checked'}"
+
+
+def _labelled(lines: Mapping[str, str]) -> str:
+    return "\n".join(
+        f"{name:<{_LABEL}}{textwrap.indent(text, ' ' * _LABEL).lstrip()}" for name, text in lines.items()
+    )
+
+
+def describe(trial: Trial, compared: Mapping[str, Trial]) -> str:
+    parts = [_labelled(facts(trial) | (_timing(trial.timeline) if trial.timeline and trial.passed else {}))]
+    if trial.hazard:
+        parts.append(f"\n{trial.hazard}\n")
+    elif compared and trial.passed:
+        heading = "receive loop" if trial.tiling.attributes.comm_alg == FULL_MESH else "engines"
+        parts.append(f"\n{_comparison(compared, heading)}\n")
+    return "\n".join([*parts, _labelled({"verdict": verdict(trial)})])

@@ -110,7 +110,7 @@ class Adviser:
         source, target = log.source * (log.kind != lib.OP_COPY_OUT), log.target * (log.kind != lib.OP_COPY_IN)
         address = np.where(target % lib.BLOCK_BYTES != 0, target, source)
         rows = np.flatnonzero(
-            log.moves_bytes & (log.size >= lib.BLOCK_BYTES) & (address % lib.BLOCK_BYTES != 0)
+            log.moves_bytes & (log.piece >= lib.BLOCK_BYTES) & (address % lib.BLOCK_BYTES != 0)
         )
         rows = rows[~log.flags[rows]]
         return self._by_line(
@@ -139,7 +139,7 @@ class Adviser:
         )
 
     def _alone(self, issues: Array, quiets: Array) -> Array:
-        """True for an issue, of distinct ones in row order, that has a quiet to itself."""
+        """True for each issue, of some in row order, that has a quiet to itself."""
         run, quiets = self._log.run, np.sort(quiets)
         following = np.searchsorted(quiets, issues)
         begins = changes(following, run[issues])
@@ -148,7 +148,9 @@ class Adviser:
     def _quiet_each(self) -> Iterator[Advice]:
         log, mte = self._log, self._mte
         doorbells, firsts = np.unique(self._sdma.issue, return_index=True)
-        remote = mte.issue[self._is_remote(mte)]
+        # Pieces of one size may be one put or several, so they count as several.
+        pieces = np.where(mte.size % log.size[mte.first], 1, np.minimum(mte.size // log.size[mte.first], 2))
+        remote = np.repeat(mte.issue, pieces * self._is_remote(mte))
         for engine, issues, rows, quiets in (
             ("SDMA", doorbells, self._sdma.first[firsts], self._quiets),
             ("MTE", remote, remote, np.flatnonzero(transfers.drains(log))),

@@ -2,13 +2,15 @@
 
 from functools import cached_property
 
+import numpy as np
+
 from ..findings import Finding
 from ..profiles import Profile
 from .advice import Advice, Adviser
-from .arrays import Array
+from .arrays import NONE, Array
 from .causes import Causes
 from .cost_model import Costs
-from .events import Picture
+from .events import Mark, Picture
 from .figures import Figure
 from .files import FileName
 from .log import Log
@@ -66,9 +68,21 @@ class Timeline:
         """The most frequent first."""
         return Adviser(self._log, self._prices, self._times, self.costs, self.profile).advice()
 
+    @cached_property
+    def finding_times(self) -> list[float]:
+        """In ns, for each finding: the end of the later of its accesses."""
+        ends = self._times.end
+        return [float(ends[rows].max()) if len(rows) else self.duration.value for rows in self._blamed]
+
+    @cached_property
+    def _blamed(self) -> list[Array]:
+        steps = [np.array([access.step for access in one.accesses], np.int64) for one in self.findings]
+        return [rows[rows != NONE] for rows in map(self._log.rows_of, steps)]
+
     def picture(self, prefix: str = "") -> Picture:
         title = f"{prefix}{self._log.devices} x {self.profile.name}: estimated times ({self.duration.basis})"
-        return Picture(title, self._log, self._slices, self._signals, self.findings, self.profile.generation)
+        marks = list(map(Mark, self.findings, self.finding_times, self._blamed))
+        return Picture(title, self._log, self._slices, self._signals, marks, self.profile.generation)
 
     def write_trace(self, path: FileName) -> None:
         """For ui.perfetto.dev. The file is written whole or not at all."""

@@ -36,6 +36,13 @@ class Events(NamedTuple):
     """False for a stall and for a finding's mark."""
 
 
+class Mark(NamedTuple):
+    finding: Finding
+    time: float
+    rows: Array
+    """Those of its accesses."""
+
+
 class _Operation(NamedTuple):
     kind: int
     detail: int
@@ -64,7 +71,7 @@ class Picture:
     """Tracks and names are referred to by their places in `tracks` and `names`. Track 0 holds the others."""
 
     def __init__(
-        self, title: str, log: Log, slices: Slices, signals: Edges, findings: list[Finding], generation: str
+        self, title: str, log: Log, slices: Slices, signals: Edges, findings: list[Mark], generation: str
     ) -> None:
         self.log, self.tracks = log, [Track(title, NONE)]
         self.names: dict[str, int] = {}
@@ -133,19 +140,16 @@ class Picture:
         track, row = operations.track[places], operations.row[places]
         return Events(track, names, begun[places], operations.start[places], row, np.zeros(len(places), bool))
 
-    def _marks(self, operations: Events, findings: list[Finding]) -> tuple[Events, Edges]:
-        """Each finding is marked just after the later of its accesses, with an arrow from each."""
-        names, times, arrows = [], [], []
-        steps = np.array([access.step for finding in findings for access in finding.accesses], np.int64)
-        found = iter(self._slice_of[self.log.rows_of(steps)].tolist())
-        for mark, finding in enumerate(findings, len(operations.row)):
-            places = sorted({next(found) for _ in finding.accesses} - {NONE})
-            self._prefix(operations.name, np.array(places, np.int64), f"{finding.kind}: ")
+    def _marks(self, operations: Events, marks: list[Mark]) -> tuple[Events, Edges]:
+        """A mark comes just after its accesses, since an arrow from each must arrive after it leaves."""
+        names, arrows = [], []
+        for mark, (finding, _, rows) in enumerate(marks, len(operations.row)):
+            places = np.setdiff1d(self._slice_of[rows], NONE)
+            self._prefix(operations.name, places, f"{finding.kind}: ")
             names.append(self._name(f"{finding.severity}: {finding.kind}"))
-            times.append((operations.end[places] if places else operations.end).max(initial=0) + 1)
-            arrows += [(mark, place) for place in places]
+            arrows += [(mark, place) for place in places.tolist()]
             self.notes["finding"][mark] = str(finding)
-        count, at = len(findings), np.array(times, np.int64)
-        track = np.full(count, self._findings_track)
-        marks = Events(track, np.array(names, np.int64), at, at, np.full(count, NONE), np.zeros(count, bool))
-        return marks, Edges(*np.array(arrows, np.int64).reshape(-1, 2).T)
+        count, at = len(marks), np.rint([mark.time for mark in marks]).astype(np.int64) + 1
+        track, rows = np.full(count, self._findings_track), np.full(count, NONE)
+        events = Events(track, np.array(names, np.int64), at, at, rows, np.zeros(count, bool))
+        return events, Edges(*np.array(arrows, np.int64).reshape(-1, 2).T)

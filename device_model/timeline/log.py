@@ -97,6 +97,8 @@ class Log:
     source: Array
     target: Array
     size: Array
+    piece: Array
+    """The bytes of one row, if it is strided."""
     entry: Array
     """For an SQE or its fetch, its place in `entries`."""
 
@@ -185,7 +187,7 @@ class Log:
 def _columns(entries: Array) -> dict[str, Array]:
     """An entry is several cache lines long, so all columns are taken from a few entries at a time."""
     columns = {name: np.empty(len(entries), _ENTRY[name]) for name in _COPIED}
-    columns |= {"size": np.empty(len(entries), np.int64)}
+    columns |= {name: np.empty(len(entries), np.int64) for name in ("size", "piece")}
     for first in range(0, len(entries), _ENTRIES_IN_CACHE):
         part = slice(first, first + _ENTRIES_IN_CACHE)
         some = entries[part]
@@ -193,6 +195,7 @@ def _columns(entries: Array) -> dict[str, Array]:
             columns[name][part] = some[name]
         source, target = some["source_length"], some["target_length"]
         columns["size"][part] = np.maximum(source * some["source_rows"], target * some["target_rows"])
+        columns["piece"][part] = np.maximum(source, target)
     return columns
 
 

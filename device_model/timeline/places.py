@@ -10,7 +10,7 @@ from .arrays import NONE, Array
 
 
 class Places:
-    """The buffers that hold some addresses. It asks the machine once for each buffer, not for each address."""
+    """The buffers that hold some addresses. It asks the machine once for each buffer."""
 
     def __init__(self, memory: Memory, addresses: Array) -> None:
         self._first, self._span = memory.base(0), memory.layout.device_span

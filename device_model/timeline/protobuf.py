@@ -17,7 +17,7 @@ class Column(NamedTuple):
     lengths: Array
 
     def spread(self, owners: Array, rows: int) -> "Column":
-        """Gives each row's bytes to a row of another table, as an optional or repeated field. Owners ascend."""
+        """Hands each row to a row of another table, as an optional or repeated field. Owners ascend."""
         return Column(self.data, np.bincount(owners, self.lengths, rows).astype(np.int64))
 
     def __bytes__(self) -> bytes:

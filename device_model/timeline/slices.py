@@ -32,7 +32,7 @@ _WAITS = (
 
 
 class Slices(NamedTuple):
-    """For each row of the log. Copies in flight together are shown from the end of one to the end of the next."""
+    """For each row of the log. A copy that overlaps the one before is shown from that one's end."""
 
     stall: Array
     """When scalar code began to wait for it. If it did not wait, its start."""

@@ -41,7 +41,7 @@ def by_sdma(log: Log) -> Transfers:
 
 
 def relays(log: Log) -> tuple[Array, Array]:
-    """Pairs of a copy-in and the copy-out that passes the same bytes on, with no store or vector work between."""
+    """Each copy-in and the copy-out that passes its bytes on, with no store or vector work between."""
     changing = log.is_a(lib.OP_VECTOR, lib.OP_STORE) & log.places.in_ub(log.target)
     rows = np.flatnonzero(log.is_a(lib.OP_COPY_IN, lib.OP_COPY_OUT) & log.moves_bytes)
     inward = log.kind[rows] == lib.OP_COPY_IN
@@ -55,10 +55,10 @@ def relays(log: Log) -> tuple[Array, Array]:
 
 
 def by_mte(log: Log, ins: Array, outs: Array) -> Transfers:
-    """Relays that continue one another, with no drain between them, are one transfer."""
+    """Relays that continue one another, with no drain between them, are one transfer. A short one ends it."""
     source, target, size = log.source[ins], log.target[outs], log.size[outs]
     begins = changes(log.run[outs], log.site[outs], target - source, np.cumsum(drains(log))[outs])
-    begins[1:] |= source[1:] != (source + size)[:-1]
+    begins[1:] |= (source[1:] != (source + size)[:-1]) | (size[1:] > size[:-1])
     first, last = np.flatnonzero(begins), np.flatnonzero(np.roll(begins, -1))
     sizes = source[last] + size[last] - source[first]
     return Transfers(ins[first], outs[last], outs[last], source[first], target[first], sizes)

@@ -1,16 +1,21 @@
 """sqe-dispatch, from its arguments to its exit status and files."""
 
+import html
 import io
+import json
+import re
 import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 from moe_cases import BFLOAT16, make_call
+from traces import read_trace
 
 from sqekit import dispatch
 from sqekit.device_model import Core
-from sqekit.dispatch import cli, receiving
+from sqekit.device_model.timeline.usage import Spans
+from sqekit.dispatch import charts, cli, receiving
 
 GRANITE = Path(__file__).parents[2] / "examples" / "data" / "granite-layer12.npz"
 
@@ -42,6 +47,11 @@ def test_granite(command):
     assert "2 to 69 tokens per expert" in text
     assert "2.0 MiB in 1,024 rows" in text
     assert " 0 SQEs" in text
+    assert re.search(
+        r"time     about [\d.]+ µs \(assumed: 0 of its 9 cost parameters are measured on a5", text
+    )
+    assert re.search(r"busy     S .* MTE3 \d+/\d+%, link \d+/\d+% \(mean/most, assumed\)", text)
+    assert "advice" not in text
     assert "bit-exact against the reference; no hazard" in text
 
 
@@ -49,6 +59,7 @@ def test_granite_through_the_rings(command):
     status, text = command(GRANITE, "--comm-alg", "sdma_only")
     assert status == 0
     assert "SDMA 2.0 MiB" in text
+    assert "advice   small-sdma: an SDMA transfer of 2.0 KiB is under 16 KiB (1,024 times)" in text
 
 
 def test_preset(command):
@@ -56,6 +67,7 @@ def test_preset(command):
     assert status == 0
     assert "2 ranks x 128 tokens, hidden 7168, bfloat16 to int8 (quant_mode 2), top-8 of 256 experts" in text
     assert "ordering not checked" in text
+    assert "µs" not in text
 
 
 def test_compare_shows_both_loops(command):
@@ -63,6 +75,54 @@ def test_compare_shows_both_loops(command):
     table = {line[:12].strip(): line[12:].replace(",", "").split() for line in text.splitlines()}
     assert (status, table["receive loop"]) == (0, ["batched", "per_fragment"])
     assert int(table["batches"][0]) < 100 < int(table["batches"][1])
+
+
+def test_a_skewed_dispatch_is_faster_on_the_double_plane_than_by_mte_alone(command):
+    status, text = command("--preset", "skewed", "--ranks", 4, "--comm-alg", "double_plane", "--compare")
+    table = {line[:12].strip(): re.split("  +", line[12:].strip()) for line in text.splitlines()}
+    assert (status, table["engines"]) == (0, ["double_plane", "sdma_only", "mte_only"])
+    both, sdma, mte = (int(cell.replace(",", "")) for cell in table["SQEs"])
+    assert 0 == mte < both < sdma
+    both, _, mte = (float(cell.removesuffix(" µs (assumed)")) for cell in table["time"])
+    assert both < mte
+
+
+def page_parts(path):
+    """What a reader sees, and the charts' data."""
+    markup, _, scripts = path.read_text(encoding="utf-8").partition(
+        '<script type="application/json" id="figures">'
+    )
+    return markup, json.loads(scripts.partition("</script>")[0])
+
+
+def test_report_and_trace(command, tmp_path):
+    source = tmp_path / "<img src=x onerror=alert(1)> {{ 6 * 7 }} & é.npz"
+    source.write_bytes(GRANITE.read_bytes())
+    status, _ = command(
+        source, "--cores", 4, "--report", tmp_path / "run.html", "--trace", tmp_path / "trace"
+    )
+    markup, figures = page_parts(tmp_path / "run.html")
+    assert status == 0
+    assert f"<h1>{html.escape(source.name)} " in markup
+    assert not re.search("<(img|link|script|iframe)|https?:", markup)
+    expert_ids = np.load(GRANITE)["expert_ids"]
+    assert figures["load"]["data"][0]["y"] == np.bincount(expert_ids.ravel()).tolist()
+    # A row travels as five blocks of 512 bytes, and each of a rank's 8 experts gets a count slot.
+    rows = np.array([np.bincount(ids.ravel() // 8) for ids in expert_ids])
+    kibibytes = np.where(np.eye(4), np.nan, rows * 2.5 + 8 * 32 / 1024)
+    np.testing.assert_array_equal(np.array(figures["traffic"]["data"][0]["z"], float), kibibytes)
+    end = max(one.end for one in read_trace(tmp_path / "trace").slices)
+    assert figures["cores"]["layout"]["xaxis"]["range"][1] == pytest.approx(end / 1000, abs=0.001)
+    assert [len(band["z"]) for band in figures["overview"]["data"]] == [4] * 4
+
+
+def test_occupancy_counts_parts_of_a_stretch():
+    spans = Spans(
+        pe=np.array([0, 0, 1]), number=None, start=np.array([5, 12, 30]), end=np.array([25, 14, 40])
+    )
+    np.testing.assert_allclose(
+        charts.occupancy(spans, 2, 40, 4), [[0.5, 1.2, 0.5, 0], [0, 0, 0, 1]], atol=1e-9
+    )
 
 
 def test_out_holds_each_ranks_outputs(command, saved, tmp_path):
@@ -102,11 +162,15 @@ def test_a_mismatch_fails_and_saves_nothing(command, saved, tmp_path, monkeypatc
     assert "rank 0: expand_x differs" in text
 
 
-def test_a_hazard_fails(command, saved, monkeypatch):
+def test_a_hazard_fails_and_is_in_the_report_and_the_trace(command, saved, tmp_path, monkeypatch):
     sync = Core.sync
     monkeypatch.setattr(Core, "sync", lambda core, event, id=0: event == "MTE2_MTE3" or sync(core, event, id))
-    status, text = command(saved())
+    status, text = command(saved(), "--report", tmp_path / "run.html", "--trace", tmp_path / "trace")
+    markup, figures = page_parts(tmp_path / "run.html")
     assert status == 1
+    assert read_trace(tmp_path / "trace").named("error: race")
+    assert markup.index('<pre class="error">error: race') < markup.index("Traffic between ranks")
+    assert figures["overview"]["layout"]["shapes"]
     assert "race" in text
     assert "verdict  HAZARD" in text
 
@@ -168,8 +232,14 @@ def test_wrong_options(command, saved, tmp_path):
         ([tmp_path], "Is a directory"),
         ([source, "--ranks", 4], "--ranks goes with --preset"),
         ([source, "--out", source], "would overwrite the input"),
-        ([source, "--out", tmp_path / "none" / "out.npz"], "no such directory"),
-        ([source, "--compare", "--comm-alg", "sdma_only"], "--compare is for fullmesh_v2"),
+        ([source, "--out", tmp_path / "none" / "out.npz"], "No such file or directory"),
+        ([source, "--trace", source], "would overwrite the input"),
+        ([source, "--report", tmp_path], "Is a directory"),
+        (
+            [source, "--report", tmp_path / "a", "--trace", tmp_path / "a"],
+            "--trace and --report name the same",
+        ),
+        ([source, "--trace", tmp_path / "a", "--no-check"], "--trace cannot go with --no-check"),
         ([source, "--window-bytes", 1000], "the window has 1000 bytes"),
         (["--preset", "deepseek-v3", "--ranks", 3], "a multiple of the 3 routed ranks"),
     ]:
