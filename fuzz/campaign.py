@@ -10,6 +10,7 @@ from pathlib import Path
 from ..device_model import Finding
 from .errors import UsageError
 from .exhaustive import Frontier
+from .exploration import is_exhausted
 from .failure import Failure
 from .jobs import Batch, Died, Job, Report, Result, Shrinking
 from .results import Cause, Progress, Results, replay_file
@@ -139,7 +140,7 @@ class Campaign:
         progress.seconds += report.seconds
         lane.put_back(batch.runs[made:])
         lane.size = max(1, min(8 * lane.size, int(_BATCH_SECONDS * made / max(report.seconds, 1e-6))))
-        lane.frontier, progress.complete = report.frontier, report.frontier == []
+        lane.frontier, progress.complete = report.frontier, is_exhausted(report.frontier, report.runs.stop)
         if report.failure:
             self._note(progress, report.failure, report.runs[-1])
         for name, count in report.causes.items():

@@ -62,6 +62,9 @@ def _output(text: str) -> Path:
     path = Path(text)
     if path.is_dir():
         raise argparse.ArgumentTypeError(f"{text} is a folder")
+    holder = next(place for place in (path, *path.absolute().parents) if place.exists())
+    if not os.access(holder, os.W_OK) or not (holder is path or holder.is_dir()):
+        raise argparse.ArgumentTypeError(f"cannot write {text}: {holder} is read-only, or not a folder")
     return path
 
 
@@ -202,7 +205,11 @@ def _conduct(options: Namespace, results: Results, folder: Path, pool: Pool) -> 
         results, folder, pool, fail_fast=options.fail_fast, as_json=options.json, junit=options.junit
     )
     if options.trace and status in (PASSED, FAILED):
-        _trace_campaign(results, options.trace)
+        try:
+            _trace_campaign(results, options.trace)
+        except UsageError as error:
+            print(f"sqe-fuzz: no trace was written: {error}", file=sys.stderr)
+            return status or UNUSABLE
     return status
 
 

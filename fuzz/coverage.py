@@ -20,6 +20,7 @@ from .targets import Target
 
 _ROOT = __name__.partition(".")[0]
 _SEEDS, _LONGEST_INPUT, _SECONDS_PER_INPUT = 64, 4096, 60
+_MOST_MIB = 4096  # AddressSanitizer alone holds on to about 1 GiB
 _RAISED = 77  # libFuzzer's exit status after an exception, but also after a fatal signal
 
 # atheris instruments a module as it is imported, so this comes before any import of ours.
@@ -65,7 +66,7 @@ def cover(name: str, folder: Path, seconds: float, runs: int | None, seed: int) 
     with tempfile.TemporaryDirectory() as scratch:
         culprit = Path(scratch) / "input"
         flags = {"max_total_time": math.ceil(seconds), "runs": runs or -1, "seed": 1 + seed}
-        flags |= {"max_len": _LONGEST_INPUT, "timeout": _SECONDS_PER_INPUT}
+        flags |= {"max_len": _LONGEST_INPUT, "timeout": _SECONDS_PER_INPUT, "rss_limit_mb": _MOST_MIB}
         arguments = [f"-{flag}={value}" for flag, value in (flags | {"exact_artifact_path": culprit}).items()]
         command = [sys.executable, "-c", _START, name, *arguments, str(corpus.resolve())]
         status = subprocess.run(command, stdout=sys.__stderr__, cwd=scratch, check=False).returncode

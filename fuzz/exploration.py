@@ -5,9 +5,10 @@ from __future__ import annotations
 import operator
 import os
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from functools import partial
+from itertools import count, islice
 
 from .exhaustive import Frontier, all_runs
 from .failure import Failure
@@ -26,7 +27,7 @@ class Exploration:
     seed: int
     exhaustive: bool = False
     complete: bool = False
-    """Every schedule was run, or one that differs from it only in the order of independent steps."""
+    """Every schedule was run, but for the order of steps that share no device memory."""
 
     def __str__(self) -> str:
         if self.complete:
@@ -68,26 +69,42 @@ def explore(
     """
     require_positive(runs=operator.index(runs))
     search = ScheduleSearch(Subject(test, expect, max_operations), target_of(test))
-    result = _search_all(search, runs) if exhaustive else sample(search, runs, operator.index(seed))
+    result = first_failure(search, runs, operator.index(seed), exhaustive)
     if isinstance(result, Failure):
         raise search.shrunk(result) if shrink else result
     return result
 
 
-def sample(search: Search, runs: int, seed: int) -> Exploration | Failure:
-    for index in range(runs):
-        if (outcome := search.run(seed, index)).findings:
-            return search.failure_of_run(seed, index, outcome)
-    return Exploration(runs, seed)
+def attempts(
+    search: Search, seed: int, start: int, frontier: Frontier | None
+) -> Iterator[tuple[str | None, Callable[[], Failure]]]:
+    """Each run from `start` on: the cause if it failed, and a call that makes its `Failure`.
+
+    With a frontier, an exhaustive search follows the extremes.
+    """
+    for index in count(start) if frontier is None else range(start, len(OPENING)):
+        outcome = search.run(seed, index)
+        yield outcome.cause, partial(search.failure_of_run, seed, index, outcome)
+    if frontier is None or not isinstance(search, ScheduleSearch):
+        return
+    for index, (outcome, schedule) in enumerate(all_runs(search.subject, frontier), max(start, len(OPENING))):
+        yield (
+            outcome.cause,
+            partial(search.confirmed, schedule, outcome, f"run {index} of an exhaustive search"),
+        )
 
 
-def _search_all(search: ScheduleSearch, runs: int) -> Exploration | Failure:
-    made, frontier = 0, Frontier()
-    for outcome, schedule in islice(all_runs(search.subject, frontier), runs):
-        if outcome.findings:
-            return search.confirmed(schedule, outcome, f"run {made} of an exhaustive search")
+def is_exhausted(frontier: Frontier | None, runs: int) -> bool:
+    return frontier == [] and runs > len(OPENING)
+
+
+def first_failure(search: Search, runs: int, seed: int, exhaustive: bool = False) -> Exploration | Failure:
+    made, frontier = 0, Frontier() if exhaustive else None
+    for cause, confirm in islice(attempts(search, seed, 0, frontier), runs):
+        if cause:
+            return confirm()
         made += 1
-    return Exploration(made, 0, exhaustive=True, complete=not frontier)
+    return Exploration(made, seed, exhaustive, is_exhausted(frontier, made))
 
 
 def token_of(replay: str | os.PathLike[str]) -> Token:

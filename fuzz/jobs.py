@@ -5,14 +5,15 @@ from __future__ import annotations
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from functools import lru_cache, partial
+from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from .errors import UsageError
-from .exhaustive import Frontier, all_runs
+from .exhaustive import Frontier
+from .exploration import attempts
 from .failure import Failure
-from .searches import ScheduleSearch, Search
+from .searches import Search
 from .targets import Target
 
 
@@ -23,7 +24,6 @@ class Report(NamedTuple):
     failure: Failure | None
     """Of the last run, if no earlier run is known to have its cause."""
     frontier: Frontier | None
-    """Empty once an exhaustive search is complete."""
 
 
 class Batch(NamedTuple):
@@ -39,7 +39,8 @@ class Batch(NamedTuple):
 
     def perform(self, search: Search) -> Report:
         began, causes, failure, stop = time.perf_counter(), Counter[str](), None, self.runs.start
-        for index, (cause, confirm) in zip(self.runs, self._outcomes(search), strict=False):
+        tries = attempts(search, self.seed, self.runs.start, self.frontier)
+        for index, (cause, confirm) in zip(self.runs, tries, strict=False):
             stop = index + 1
             if cause:
                 causes[cause] += 1
@@ -49,17 +50,6 @@ class Batch(NamedTuple):
         return Report(
             range(self.runs.start, stop), time.perf_counter() - began, causes, failure, self.frontier
         )
-
-    def _outcomes(self, search: Search) -> Iterator[tuple[str | None, partial[Failure]]]:
-        if self.frontier is None:
-            for index in self.runs:
-                outcome = search.run(self.seed, index)
-                yield outcome.cause, partial(search.failure_of_run, self.seed, index, outcome)
-            return
-        assert isinstance(search, ScheduleSearch)
-        for index, (outcome, schedule) in enumerate(all_runs(search.subject, self.frontier), self.runs.start):
-            found_by = f"run {index} of an exhaustive search"
-            yield outcome.cause, partial(search.confirmed, schedule, outcome, found_by)
 
 
 class Shrinking(NamedTuple):

@@ -16,6 +16,13 @@ from .runs import Subject, kinds_of
 _FIXTURE = "sqe_world"
 
 
+def drop_unused_world(item: pytest.Item) -> None:
+    """Each schedule gets its own. The fixture's plugin must not judge the one that it set up."""
+    if WORLD in item.stash:
+        item.stash[WORLD].machine.close(finish=False)
+        del item.stash[WORLD]
+
+
 def _repeatable(item: pytest.Function) -> Callable[[], None]:
     """The test as a function without arguments. Other fixtures than the world are set up only once."""
     Subject(item.obj)  # refuses `async`, which the wrapper would hide
@@ -27,9 +34,6 @@ def _repeatable(item: pytest.Function) -> Callable[[], None]:
                 f"the fixture {name} uses {_FIXTURE}, but is set up only once, and each schedule needs "
                 "a fresh world. Make it a function that the test calls"
             )
-    if WORLD in item.stash:
-        item.stash[WORLD].machine.close(finish=False)
-        del item.stash[WORLD]  # or the fixture's plugin would judge this unused world
 
     def test() -> None:
         if _FIXTURE not in arguments:
@@ -57,7 +61,6 @@ def _options(item: pytest.Function, marker: pytest.Mark) -> dict[str, Any]:
 
 
 def explore_marked(item: pytest.Function, marker: pytest.Mark) -> None:
-    __tracebackhide__ = True
     try:
         test = _repeatable(item)
         if token := item.config.getoption("--sqe-replay"):

@@ -12,7 +12,7 @@ from typing import Any
 from .. import driver
 from ..device_model import Finding
 from .errors import UsageError
-from .exploration import sample, short_path, target_of
+from .exploration import first_failure, short_path, target_of
 from .failure import Failure
 from .interception import Census, Site, intercepting
 from .runs import MAX_OPERATIONS, Subject, require_positive
@@ -99,7 +99,7 @@ class Mutation:
         self._tests: list[tuple[Subject, Census]] = []
         for search in searches:
             with intercepting() as census:
-                result = sample(search, runs, seed)
+                result = first_failure(search, runs, seed)
             if isinstance(result, Failure):
                 raise search.shrunk(result)
             limit = min(search.subject.max_operations, _OPERATIONS_PER_STEP * (census.steps + 1000))

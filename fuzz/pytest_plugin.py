@@ -1,5 +1,7 @@
 """The `sqe_fuzz` marker. Every pytest run loads this file, so it imports the rest only for a marked test."""
 
+import sys
+
 import pytest
 
 _MARKER = (
@@ -29,11 +31,13 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
     return True
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_runtest_setup(item: pytest.Item) -> None:
-    # pytest does not call such a test itself, so it would pass after one schedule.
-    if (
-        getattr(item, "cls", None)
-        and type(item) is not pytest.Function
-        and item.get_closest_marker("sqe_fuzz")
-    ):
+    if item.get_closest_marker("sqe_fuzz") is None:
+        return
+    unittest = sys.modules.get("unittest")
+    if unittest and isinstance(getattr(item, "instance", None), unittest.TestCase):  # it would run only once
         pytest.fail("sqe_fuzz cannot repeat a unittest method; call fuzz.explore in it", pytrace=False)
+    from .marked import drop_unused_world
+
+    drop_unused_world(item)

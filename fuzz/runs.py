@@ -20,6 +20,8 @@ class Outcome(NamedTuple):
 
     findings: list[Finding]
     error: BaseException | None = None
+    checked: bool = True
+    """Every machine had its checker on."""
 
     @property
     def cause(self) -> str | None:
@@ -79,16 +81,19 @@ class Subject:
                 else "open the world inside it, afresh on each call"
             )
             raise UsageError(f"the test opened no machine, so it has no schedules: {ending}") from error
-        return self._judged([f for machine in supervisor.machines for f in machine.findings], error)
+        found = [finding for machine in supervisor.machines for finding in machine.findings]
+        return Outcome(
+            self._failing(found, error), error, all(machine.check for machine in supervisor.machines)
+        )
 
-    def _judged(self, found: list[Finding], error: BaseException | None) -> Outcome:
+    def _failing(self, found: list[Finding], error: BaseException | None) -> list[Finding]:
         if isinstance(error, Hazard):
             known = {finding.key for finding in found}
             found += [finding for finding in error.findings if finding.key not in known]
         elif error is not None:
             found.append(finding_of(error))
         failing = [f for f in found if f.severity != "note" and f.kind not in self.expect]
-        return Outcome(sorted(failing, key=lambda finding: finding.severity != "error"), error)
+        return sorted(failing, key=lambda finding: finding.severity != "error")
 
 
 def kinds_of(expect: Collection[str]) -> tuple[str, ...]:

@@ -89,5 +89,5 @@ def run_sanitized(command: list[str]) -> int:
         # Reports go to files, since pytest would swallow the last words of a process.
         reports = [path.read_text(encoding="utf-8", errors="replace") for path in Path(name).glob("report.*")]
     faults = [report for report in reports if "ERROR" in report or "runtime error" in report]
-    print(*faults[:1], f"sqe-fuzz: the sanitizers made {len(faults)} reports", sep="\n", file=sys.stderr)
+    print(*faults[:1], f"sqe-fuzz: the sanitizers made {len(faults)} report(s)", sep="\n", file=sys.stderr)
     return 1 if faults or status < 0 else status

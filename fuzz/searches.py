@@ -19,7 +19,7 @@ from .runs import Outcome, Subject
 from .schedules import OPENING, Schedule, Token, schedule_of_run
 from .shrinking import minimised, shrunk
 from .story import narrate
-from .verdicts import finding_of
+from .verdicts import RAISED, finding_of
 
 _MOST_DETOURS_IN_A_TOKEN = 100
 
@@ -56,7 +56,7 @@ class Search(ABC):
 
     def _failure(self, outcome: Outcome, token: Token, story: list[str], found_by: str) -> Failure:
         failure = Failure(outcome.findings, str(token), story, self.target, found_by)
-        if outcome.findings[0].kind in ("assertion", "exception"):
+        if outcome.findings[0].kind in RAISED:
             failure.__cause__ = outcome.error
         return failure
 
@@ -85,12 +85,15 @@ class ScheduleSearch(Search):
         return self._first_run[1].steps
 
     def trace(self, token: Token, path: Path) -> None:
-        """Writes the timeline of one more run, since a machine's journal cannot also serve the story."""
+        """Writes the timeline of a run under this schedule."""
         from ..device_model import timeline  # loads numpy
 
-        scheduler = self._resolved(token).schedule.scheduler()
+        schedule = self._resolved(token).schedule
+        subject = replace(self.subject, max_operations=token.max_operations)
+        if not subject.run(schedule.scheduler()).checked:
+            raise UsageError("a trace needs the checker, and this test opens a machine with check=False")
         with timeline.tracing(path):
-            replace(self.subject, max_operations=token.max_operations).run(scheduler)
+            subject.run(schedule.scheduler())
 
     def schedule(self, seed: int, index: int) -> Schedule:
         return schedule_of_run(seed, index, self.horizon if index >= len(OPENING) else 0)

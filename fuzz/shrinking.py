@@ -1,7 +1,8 @@
 """Makes a failure small, by delta debugging (Zeller and Hildebrandt, 2002)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import takewhile
 from typing import TypeVar
 
 from .detours import LAST, UNHELD, Detour, Player
@@ -13,6 +14,7 @@ T = TypeVar("T")
 # Counted in steps and not in seconds, so that a failure shrinks to the same schedule on any machine.
 _STEP_BUDGET = 2_000_000
 _MOST_TRIES = 2000
+_MOST_MOVES_SAVED = 2
 _OPERATIONS_PER_STEP = 20
 
 
@@ -39,6 +41,23 @@ def _simpler(detour: Detour) -> list[Detour]:
     return options
 
 
+def _dropped(detours: list[Detour], at: int) -> Iterator[list[Detour]]:
+    """A copy that is no longer split takes fewer moves, so its task's later moves get lower numbers."""
+    gone = detours[at]
+
+    def renumbered(task: int, move: int, saved: int) -> int:
+        return max(move - saved, gone.move) if task == gone.task and move > gone.move else move
+
+    for saved in range(1, _MOST_MOVES_SAVED + 1) if gone.variant else ():
+        yield [
+            one._replace(move=renumbered(one.task, one.move, saved), after_move=renumbered(*one.after, saved))
+            for one in detours[:at] + detours[at + 1 :]
+        ]
+    yield [one for one in detours if one.task != gone.task]
+    for other in range(at):
+        yield detours[:other] + detours[other + 1 : at] + detours[at + 1 :]
+
+
 def shrunk(subject: Subject, detours: list[Detour], cause: str, steps: int) -> list[Detour]:
     """The fewest and simplest detours found that still give this cause. The failing run had `steps`."""
     tries = min(_MOST_TRIES, _STEP_BUDGET // max(steps, 1))
@@ -51,7 +70,7 @@ def shrunk(subject: Subject, detours: list[Detour], cause: str, steps: int) -> l
         tries -= 1
         return tries >= 0 and limited.run(Player(candidate)).cause == cause
 
-    before = None
+    before: list[Detour] = []
     while detours != before and tries > 0:
         before = detours
         detours = minimised(detours, still_fails)
@@ -60,4 +79,7 @@ def shrunk(subject: Subject, detours: list[Detour], cause: str, steps: int) -> l
                 if still_fails(candidate := [*detours[:at], option, *detours[at + 1 :]]):
                     detours = candidate
                     break
+        if detours == before:
+            fewer = (candidate for at in range(len(before)) for candidate in _dropped(before, at))
+            detours = next(filter(still_fails, takewhile(lambda _: tries > 0, fewer)), detours)
     return detours

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections import defaultdict, deque
 from collections.abc import Iterator
+from math import inf
 from typing import Any
 
 from ..device_model import Finding, Machine, Scheduler, supervised
@@ -16,6 +17,7 @@ from .detours import Detour, Move, Recorder
 from .runs import Outcome, Subject
 from .tape import Tape
 from .tasks import ROLE
+from .verdicts import RAISED
 
 _MOST_STEPS_KEPT = 100_000
 _MOST_DETOURS_TOLD = 12
@@ -70,6 +72,7 @@ class _Chapter:
                 held_at,
                 f"{who} is held back" + (f" before its {self._operation(entry.op)}" if entry else ""),
             )
+            yield from self._last_overtaker(task.actor.id, held_at, made_at or inf)
         if made_at is None:
             return
         if entry is None:
@@ -80,6 +83,18 @@ class _Chapter:
         else:
             early = detour.variant and ROLE[detour.task] == "hardware"
             yield made_at, self._landing(entry) + ", ahead of the rest" * bool(early)
+
+    def _last_overtaker(self, actor: int, start: int, stop: float) -> Iterator[Line]:
+        """How far the others got while `actor` was held: their last access, or else their last call."""
+        between = [
+            pair for pair in reversed(self._entries) if start <= pair[0] < stop and pair[1].op.actor != actor
+        ]
+        for step, entry in between:
+            if entry.what in (READ, WROTE):
+                yield step, self._landing(entry)
+                return
+        for step, entry in between[:1]:
+            yield step, f"{Actor.of(entry.op.actor)}: {self._operation(entry.op)}"
 
     def of_access(self, serial: int) -> Iterator[Line]:
         if serial not in self._issued:
@@ -163,7 +178,12 @@ def narrate(subject: Subject, scheduler: Scheduler, finding: Finding) -> tuple[O
         # A hold comes before the step that overtakes it, and a detour's line may repeat an access's.
         told.sort(key=lambda text: " is held back" not in text)
         story += [text for text in dict.fromkeys(told) if not any(_extends(other, text) for other in told)]
-    return outcome, narrator.fingerprint, [*story, f"{finding.kind}: {finding.summary}"]
+    ending = f"{finding.kind}: {finding.summary}"
+    if finding.kind in RAISED and finding.accesses:
+        ending = (
+            f"{finding.summary} ({os.path.basename(finding.accesses[0].file)}:{finding.accesses[0].line})"
+        )
+    return outcome, narrator.fingerprint, [*story, ending]
 
 
 def _extends(longer: str, text: str) -> bool:

@@ -9,8 +9,10 @@ from types import FrameType
 
 from ..device_model import Access, Finding
 
+RAISED = ("assertion", "exception")
+"""The kinds of finding that stand for an exception of the test."""
 _ROOT = __name__.partition(".")[0]
-_LIBRARIES = tuple(f"{_ROOT}.{name}" for name in ("sqe.", "device_model.", "driver.", "fuzz.interception"))
+_LIBRARIES = tuple(f"{_ROOT}.{name}" for name in ("sqe.", "device_model.", "driver.", "fuzz."))
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 _MOST_MESSAGE_LINES = 30
 
@@ -24,7 +26,7 @@ def fails_a_test(error: BaseException) -> bool:
 def _is_library(frame: FrameType) -> bool:
     module = str(frame.f_globals.get("__name__"))
     if module.startswith(f"{_ROOT}."):
-        return module.startswith(_LIBRARIES)
+        return module.startswith(_LIBRARIES) and not module.startswith(f"{_ROOT}.fuzz.builtin.")
     return frame.f_code.co_filename.startswith(_INSTALLED)
 
 
@@ -51,6 +53,8 @@ def finding_of(error: BaseException) -> Finding:
         for frame, line in own[-1:]
     ]
     callers = [f"Called from {frame.f_code.co_filename}:{line}" for frame, line in own[-2:-7:-1]]
+    if frames and frames[-1] not in own:
+        callers.insert(0, f"Raised at {frames[-1][0].f_code.co_filename}:{frames[-1][1]}")
     return Finding(
         kind="assertion" if isinstance(error, AssertionError) or name == "Failed" else "exception",
         summary=f"{name}: {message[0]}" if message else name,
