@@ -1,9 +1,8 @@
 """The operator's scalar arguments, under torch_npu's names, and their limits."""
 
 from dataclasses import dataclass, fields
-from numbers import Integral
 
-from .errors import InputError, require_range
+from .errors import InputError, as_integer, require_range
 
 COMM_ALGS = ("fullmesh_v2", "double_plane", "sdma_only", "mte_only")
 FULL_MESH, DOUBLE_PLANE, SDMA_ONLY, MTE_ONLY = COMM_ALGS
@@ -40,10 +39,9 @@ class Attributes:
 
     def __post_init__(self) -> None:
         for name in INTEGER_ATTRIBUTES:
-            value = getattr(self, name)
-            if not isinstance(value, Integral):
-                raise InputError(f"{name} is {value!r}; it must be an integer")
-            object.__setattr__(self, name, int(value))
+            object.__setattr__(self, name, as_integer(name, getattr(self, name)))
+        if not isinstance(self.group_ep, str):
+            raise InputError(f"group_ep is {self.group_ep!r}; it must be the group's name, a string")
         require_range("ep_world_size", self.ep_world_size, 2, MAX_RANKS)
         require_range("moe_expert_num", self.moe_expert_num, 1, MAX_EXPERTS)
         require_range("shared_expert_num", self.shared_expert_num, 0, MAX_SHARED_EXPERTS)

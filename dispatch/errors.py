@@ -1,10 +1,21 @@
 """The error for input that is refused before launch."""
 
-__all__ = ["InputError", "require_range"]
+import operator
+from typing import Any
+
+__all__ = ["InputError", "as_integer", "require_range"]
 
 
 class InputError(ValueError):
     """An argument breaks the operator's contract or does not fit the machine. Nothing was launched."""
+
+
+def as_integer(name: str, value: Any) -> int:
+    """Takes a tensor without axes too, which is how an .npz file gives a number back."""
+    try:
+        return int(operator.index(value))
+    except TypeError:
+        raise InputError(f"{name} is {value!r}; it must be an integer") from None
 
 
 def require_range(name: str, value: int, low: int, high: int, hint: str = "") -> None:

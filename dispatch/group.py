@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 from .. import device_model, driver
 from .attributes import FULL_MESH, Attributes
 from .calls import Call, CombineCall, DispatchCall
-from .errors import InputError, require_range
+from .errors import InputError, as_integer, require_range
 from .formats import Array
 from .inputs import COMBINE_TENSORS, DISPATCH_TENSORS, Inputs, combine_inputs, dispatch_inputs
 from .memory import TensorPool, Windows
@@ -65,7 +65,8 @@ class Group:
         topology_of(self.attributes)
         profile = profile or ("a5" if self.attributes.comm_alg == FULL_MESH else "a3")
         self.profile = device_model.profile(profile)
-        self.cores = self.profile.cores if cores is None else cores
+        self.cores = self.profile.cores if cores is None else as_integer("cores", cores)
+        window_bytes = None if window_bytes is None else as_integer("window_bytes", window_bytes)
         require_range("cores", self.cores, 1, min(self.profile.cores, MAX_CORES))
         self.stats = Stats()  # of the latest call, or of the latest calls that ran together
         self.world = driver.open(
@@ -200,6 +201,8 @@ def run(xs: PerRank, expert_ids: PerRank, *, moe_expert_num: int, **arguments: A
 
 def _require_known(arguments: dict[str, Any], known: tuple[str, ...]) -> None:
     for name in arguments:
+        if name == "ep_rank_id":
+            raise TypeError("there is no ep_rank_id: one call serves all ranks, with a tensor for each")
         if name not in known:
             close = get_close_matches(name, known, 1)
             raise TypeError(

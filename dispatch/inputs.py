@@ -8,7 +8,7 @@ import numpy as np
 
 from .attributes import FULL_MESH, MAX_BATCH, MAX_HIDDEN, MAX_TOP_K, MIN_HIDDEN, Attributes
 from .errors import InputError, require_range
-from .formats import FLOAT32, Array, Format, format_named
+from .formats import BFLOAT16, FLOAT16, Array, Format, format_named
 from .quantise import PLAIN, Quantiser, choose_quantiser
 from .tensors import PerRank, as_array, per_rank, scales_per_rank, typed
 from .topology import Topology, topology_of
@@ -91,16 +91,21 @@ class _Checker:
             self.require_kind(rank, name, array, "fi", "float32")
         return array.astype(np.float32, copy=False)
 
-    def add_rows(self, name: str, tensors: PerRank, rows: Sequence[int | str]) -> tuple[Format, int]:
+    def add_typed(self, rank: int, name: str, array: Array, declared: object) -> Format:
+        try:
+            self.tensors[rank][name], found = typed(array, declared, name)
+        except InputError as error:
+            raise self.error(rank, str(error)) from None
+        return found
+
+    def add_rows(
+        self, name: str, arrays: list[Array], rows: Sequence[int | str], declared: object = None
+    ) -> tuple[Format, int]:
         """Take the tensor that sets the element type and the hidden size, and return those."""
         formats, sizes = [], []
-        for rank, array in enumerate(self.listed(tensors, name)):
+        for rank, array in enumerate(arrays):
             self.require_shape(rank, name, array, (rows[rank], "hidden"))
-            try:
-                self.tensors[rank][name], found = typed(array, self.attributes.x_dtype, "x")
-            except InputError as error:
-                raise self.error(rank, str(error)) from None
-            formats.append(found)
+            formats.append(found := self.add_typed(rank, name, array, declared))
             sizes.append(self.tensors[rank][name].shape[1] * (2 if found.bits == 4 else 1))
         hidden = self.same("the hidden size", sizes)
         hint = "allow_small=True lifts the minimum" if 0 < hidden < MIN_HIDDEN else ""
@@ -182,7 +187,7 @@ DISPATCH_TENSORS = ("scales", "x_active_mask", "expert_scales", "elastic_info", 
 def dispatch_inputs(attributes: Attributes, xs: PerRank, expert_ids: PerRank, **optional: Any) -> Inputs:
     scales = optional.pop("scales", None)
     checker = _Checker(attributes, expert_ids, optional)
-    source, hidden = checker.add_rows("x", xs, checker.batches)
+    source, hidden = checker.add_rows("x", checker.listed(xs, "x"), checker.batches, attributes.x_dtype)
     target = None if attributes.y_dtype is None else format_named(attributes.y_dtype, "y_dtype")
     expert_rows = checker.topology.shared_experts + checker.topology.experts
     form = None if scales is None else _add_scales(checker, scales, expert_rows)
@@ -198,11 +203,9 @@ def _add_scales(checker: _Checker, scales: Any, expert_rows: int) -> tuple[Forma
     attributes, forms = checker.attributes, []
     listed = scales_per_rank(scales, attributes.quant_mode, attributes.ep_world_size, expert_rows)
     for rank, array in enumerate(checker.listed(listed, "scales")):
-        if array.itemsize == 1:
-            array, found = typed(array, attributes.scales_dtype, "scales")
-        else:
-            array, found = checker.as_float32(rank, "scales", array), FLOAT32
-        checker.tensors[rank]["scales"], shape = array, array.shape or (1,)
+        if array.itemsize != 1:
+            array = checker.as_float32(rank, "scales", array)
+        found, shape = checker.add_typed(rank, "scales", array, attributes.scales_dtype), array.shape
         if attributes.quant_mode == PLAIN and array.ndim == 2:  # a row for each token
             checker.require_shape(rank, "scales", array, (checker.batches[rank], "c"))
             shape = (checker.max_batch, shape[1])
@@ -212,6 +215,10 @@ def _add_scales(checker: _Checker, scales: Any, expert_rows: int) -> tuple[Forma
 
 
 _CONSTANTS = ("const_expert_alpha_1", "const_expert_alpha_2", "const_expert_v")
+_UNSUPPORTED = {
+    "tp_send_counts": "there is no tensor parallelism",
+    "expand_scales": "give the weights as expert_scales",
+}
 COMBINE_TENSORS = (
     "x_active_mask",
     "elastic_info",
@@ -219,6 +226,7 @@ COMBINE_TENSORS = (
     "shared_expert_x",
     "ori_x",
     *_CONSTANTS,
+    *_UNSUPPORTED,
 )
 
 
@@ -230,10 +238,15 @@ def combine_inputs(
     counts: PerRank,
     **optional: Any,
 ) -> Inputs:
+    for name, reason in _UNSUPPORTED.items():
+        if any(array is not None for array in per_rank(optional.get(name), name, attributes.ep_world_size)):
+            raise InputError(f"{name} must be None; {reason}")
     checker = _Checker(attributes, expert_ids, optional)
-    source, hidden = checker.add_rows("expand_x", expand_x, ["rows"] * checker.topology.ranks)
-    if source.bits != 16:
-        raise InputError(f"expand_x is {source}; combine takes float16 or bfloat16")
+    results = checker.listed(expand_x, "expand_x")
+    for rank, array in enumerate(results):  # a group's x_dtype is about dispatch's input, not about these
+        if array.dtype not in (FLOAT16.dtype, BFLOAT16.dtype):
+            raise checker.error(rank, f"expand_x is {array.dtype.name}; combine takes float16 or bfloat16")
+    source, hidden = checker.add_rows("expand_x", results, ["rows"] * checker.topology.ranks)
     constants = attributes.const_expert_num
     needed = {"ori_x": attributes.copy_expert_num + constants} | dict.fromkeys(_CONSTANTS, constants)
     for name in ("shared_expert_x", "ori_x", *_CONSTANTS):

@@ -111,12 +111,13 @@ class _Cluster:
     ):
         self.size = len(expert_ids)
         self.members = list(range(self.size))
-        self.experts, self.shared_ranks = options["moe_expert_num"], options.get("shared_expert_rank_num", 0)
+        self.experts = int(options["moe_expert_num"])
+        self.shared_ranks = int(options.get("shared_expert_rank_num", 0))
         info = [0] if elastic_info is None else as_array(elastic_info, "elastic_info").ravel().tolist()
         if info[0]:
             kept, self.shared_ranks, self.experts = info[1:4]
             self.members = info[4 + self.size :][:kept]
-        self.shared = options.get("shared_expert_num", 1) if self.shared_ranks else 0
+        self.shared = int(options.get("shared_expert_num", 1)) if self.shared_ranks else 0
         self.per_rank = self.experts // (len(self.members) - self.shared_ranks)
         self.ids = self.of_members(expert_ids)
         self.live = [
@@ -156,13 +157,15 @@ def dispatch(
     **options: Any,
 ) -> list[Output]:
     cluster = _Cluster(expert_ids, x_active_mask, elastic_info, options)
-    mode, sources = options.get("quant_mode", 0), len(cluster.members)
+    mode, sources = int(options.get("quant_mode", 0)), len(cluster.members)
     inputs = [typed(x, options.get("x_dtype"), "x") for x in cluster.of_members(xs)]
     x_type = inputs[0][1].name
     y_type = format_named(options.get("y_dtype") or ("int8" if mode else x_type), "y_dtype").name
     first_token = np.cumsum([0] + [len(x) for x, _ in inputs])
     tokens = np.concatenate([x for x, _ in inputs])
     weights = None if expert_scales is None else np.concatenate(cluster.of_members(expert_scales))
+    if weights is not None and len(tokens) and not weights.size:
+        weights = None
     all_scales = None
     if scales is not None:
         listed = cluster.of_members(
@@ -242,8 +245,8 @@ def combine(
             "const_expert_v",
         )
     )
-    first_copy = options["moe_expert_num"] + options.get("zero_expert_num", 0)
-    first_constant = first_copy + options.get("copy_expert_num", 0)
+    first_copy = int(options["moe_expert_num"]) + int(options.get("zero_expert_num", 0))
+    first_constant = first_copy + int(options.get("copy_expert_num", 0))
     hidden, dtype = results[0].shape[1], results[0].dtype
     outputs = [np.empty((0, hidden), dtype)] * cluster.size
     for s, (ids, live) in enumerate(zip(cluster.ids, cluster.live, strict=True)):

@@ -73,6 +73,31 @@ def test_each_kind_of_expert_by_worked_example(by_kernel):
     assert results[1].tolist() == rows(80 + 15 + 200 - 1000).tolist()
 
 
+@KERNELS
+def test_special_experts_keep_their_ids_after_a_scale_down(comm_alg):
+    """Of 4 routed experts 2 remain. Id 4 is still the zero expert, and 5 the copy expert."""
+    call = make_call(ranks=4, batch=1, comm_alg=comm_alg, elastic_info=elastic_info(4, [3, 1], 2))
+    call |= {"expert_ids": [[[4, 5, 1]]] * 4, "zero_expert_num": 1, "copy_expert_num": 1}
+    with open_group(call) as group:
+        outputs = group.dispatch(**call)
+        assert [len(output.expand_x) for output in outputs] == [0, 2, 0, 0]
+        back = combine_call(call, outputs) | {
+            "expand_x": [output.expand_x for output in outputs],
+            "expert_scales": [[[100, 1, 2]]] * 4,
+            "ori_x": [-x for x in call["xs"]],
+        }
+        results = group.combine(**back)
+    assert_combined(results, back)
+    assert [results[pe].tolist() for pe in (1, 3)] == [call["xs"][pe].tolist() for pe in (1, 3)]
+
+
+def test_a_group_for_quantised_tokens_still_combines():
+    call = make_call()
+    back = combine_call(call, dispatch.reference.dispatch(**call))
+    with open_group(call, x_dtype="hifloat8", scales_dtype="float32") as group:
+        assert_combined(group.combine(**back), back)
+
+
 def test_the_sum_is_rounded_once():
     call = make_call(batch=1, top_k=4)
     back = combine_call(call, outputs := dispatch.reference.dispatch(**call))
@@ -125,6 +150,8 @@ def test_the_operators_padded_outputs_and_empty_weights_are_accepted():
         "expand_x": [np.pad(rows, [(0, 5), (0, 0)]) for rows in back["expand_x"]],
         "assist_info_for_combine": [np.pad(t.ravel(), (0, 999)) for t in back["assist_info_for_combine"]],
         "expert_scales": [np.empty(0, np.float32)] * 2,
+        "tp_send_counts": [None, None],
+        "expand_scales": None,
     }
     with open_group(call) as group:
         assert_combined(group.combine(**back | padded), back)

@@ -139,6 +139,45 @@ def test_one_array_of_factors_serves_every_rank():
     assert_exact(dispatch.run(**call, scales=table, cores=2), call | {"scales": [table, table]})
 
 
+@pytest.mark.parametrize("scales", [0.5, np.float32(0.5), np.array(0.5), [0.5, 0.5], np.full((2, 1), 0.5)])
+def test_a_static_factor_may_be_a_bare_number(scales):
+    call = make_call(experts=2, quant_mode=1, scales=scales)
+    call["xs"] = np.full((2, 4, 1024), 7, np.float16)
+    outputs = dispatch.run(**call, cores=2)
+    assert outputs[0].expand_x.tolist() == [[4] * 1024] * 8
+    assert_exact(outputs, call)
+
+
+def test_a_smoothing_table_is_per_expert_even_with_one_expert_per_rank():
+    call = make_call(experts=2, quant_mode=2, scales=np.float32([[127], [254]]).repeat(1024, axis=1))
+    call["xs"] = np.ones((2, 4, 1024), np.float16)
+    outputs = dispatch.run(**call, cores=2)
+    assert [output.dynamic_scales.tolist() for output in outputs] == [[1] * 8, [2] * 8]
+    assert_exact(outputs, call)
+
+
+def test_attributes_may_be_arrays_without_axes_as_an_npz_file_gives_them():
+    call = make_call(ranks=3, quant_mode=2, shared_expert_num=1, shared_expert_rank_num=1)
+    loaded = {name: np.array(value) for name, value in call.items()}
+    assert_exact(outputs := dispatch.run(**loaded, cores=2), call)
+    assert_exact(outputs, loaded)
+
+
+def test_empty_expert_scales_count_as_none():
+    call = make_call(expert_scales=np.empty((2, 0), np.float32))
+    outputs = dispatch.run(**call, cores=2)
+    assert outputs[0].expand_scales is None
+    assert_exact(outputs, call)
+
+
+def test_torch_tensors_that_numpy_cannot_take_are_refused():
+    torch = pytest.importorskip("torch")
+    x = torch.ones(4, 1024, dtype=torch.bfloat16)
+    for odd, message in [(x.to_sparse(), "not one dense"), (list(x), "not one dense"), (x.to("meta"), "CPU")]:
+        with pytest.raises(dispatch.InputError, match=f"rank 1: x .*{message}"):
+            dispatch.run(**make_call() | {"xs": [x, odd]})
+
+
 def test_torch_tensors():
     torch = pytest.importorskip("torch")
     call = make_call(dtype=BFLOAT16, weighted=True, quant_mode=2, x_active_mask=np.ones((2, 4), bool))

@@ -45,6 +45,9 @@ REFUSALS = [
     ({"shared_expert_rank_num": 1, "shared_expert_num": 0}, "a multiple of shared_expert_num, 0"),
     ({"ranks": 4, "shared_expert_rank_num": 3, "shared_expert_num": 2}, "a multiple of shared_expert_num, 2"),
     ({"group_ep": ""}, "the length of group_ep is 0; allowed: 1 to 127"),
+    ({"group_ep": None}, "group_ep is None; it must be the group's name"),
+    ({"cores": 2.0}, "cores is 2.0; it must be an integer"),
+    ({"window_bytes": 2e8}, "window_bytes is 200000000.0; it must be an integer"),
     ({"tp_world_size": 2}, "tp_world_size is 2; allowed: 0 to 1"),
     ({"expert_shard_type": 1}, "expert_shard_type is 1; allowed: 0"),
     ({"expert_token_nums_type": 2}, "expert_token_nums_type is 2; allowed: 0 to 1"),
@@ -80,6 +83,15 @@ REFUSALS = [
         "rank 1: the type of x is bfloat16, but",
     ),
     ({"xs": 5}, "x must hold one tensor for each rank"),
+    (xs((4, 1024), (4, 1024), dtype=np.int16), "x holds raw int16 elements; name their type with x_dtype"),
+    (
+        {"xs": np.full((2, 4, 1024), 0x21, np.uint8).view("V1"), "x_dtype": "e2m1"},
+        "rank 0: x has bytes that are not one e2m1 code; give packed pairs as uint8",
+    ),
+    (
+        {"dtype": FP8, "scales": np.ones((2, 4, 8), F4), "scales_dtype": "e8m0"},
+        "rank 0: scales is float32, but scales_dtype says e8m0",
+    ),
     ({"x_dtype": "e4m3"}, "x is float16, but x_dtype says e4m3"),
     ({"expert_ids": [[[0, 1], [2]]] * 2}, "rank 0: expert_ids is not a rectangular array"),
     ({"expert_ids": np.zeros((2, 4, 2))}, "rank 0: expert_ids is float64; expected integers"),
@@ -152,6 +164,8 @@ def test_expert_ids_must_fit_32_bits():
 def test_a_misspelt_argument_gets_a_suggestion():
     with pytest.raises(TypeError, match="did you mean 'quant_mode'"):
         dispatch.run(**make_call(), quantmode=2)
+    with pytest.raises(TypeError, match="no ep_rank_id: one call serves all ranks"):
+        dispatch.run(**make_call(), ep_rank_id=0)
 
 
 def test_a_window_one_byte_short_is_refused_and_an_exact_one_is_enough():
@@ -197,6 +211,12 @@ def bad_combines():
             {"expand_x": [row.astype(np.int8) for row in rows]},
             "expand_x is int8; combine takes float16 or bfloat16",
         ),
+        (
+            {"expand_x": [rows[0], rows[1].view(np.uint16)], "x_dtype": "float16"},
+            "rank 1: expand_x is uint16; combine takes float16 or bfloat16",
+        ),
+        ({"tp_send_counts": [[1], [1]]}, "tp_send_counts must be None"),
+        ({"expand_scales": [[1.0], None]}, "expand_scales must be None; give the weights as expert_scales"),
         ({"expand_x": [rows[0], rows[1][:-1]]}, "rank 1: ep_send_counts ends at"),
         ({"ep_send_counts": [counts[0][::-1], counts[1]]}, "it must be dispatch's ep_recv_counts"),
         (

@@ -115,6 +115,12 @@ def test_a_zero_token_gives_zeros_with_scale_zero(quantise, mode, name):
     assert set(codes) == set(scales) == {0}
 
 
+def test_a_peak_so_small_that_its_ratio_overflows_follows_the_formula(quantise):
+    # 127 / 2^-125 is infinite in float32, and zero times that is NaN.
+    assert quantise([2.0**-125, -(2.0**-130), 0], 2, "int8") == (int8(127, -128, 0), floats(0))
+    assert quantise([2.0**-125, -(2.0**-130), 0], 2, "e4m3") == (bytes([0x7E, 0xFE, 0x7F]), floats(0))
+
+
 def test_mx_saturates_and_pads_to_an_even_number_of_scales(quantise):
     # floor(log2(7.5)) = 2, so the code is 129 - 8 and values grow by 2^6; 480 is beyond 448.
     assert quantise([7.5, -1], 4, "e4m3") == (bytes([0x7E, 0xE8]), bytes([121, 0]))
