@@ -87,7 +87,7 @@ def _add_rules(parser: argparse.ArgumentParser) -> None:
         type=_number(1),
         default=MAX_OPERATIONS,
         metavar="N",
-        help="a machine that makes more counts as hung (default: %(default)s)",
+        help="per device; a run that makes more counts as hung (default: %(default)s)",
     )
 
 

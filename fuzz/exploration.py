@@ -65,7 +65,7 @@ def explore(
     """Calls `test()` under up to `runs` schedules. Every machine that it opens takes part.
 
     Raises `Failure`, shrunk, at the first exception, error or warning whose kind is not in `expect`.
-    A machine that makes more than `max_operations` operations counts as hung.
+    A machine that makes more than `max_operations` operations per device counts as hung.
     """
     require_positive(runs=operator.index(runs))
     search = ScheduleSearch(Subject(test, expect, max_operations), target_of(test))

@@ -13,6 +13,8 @@ from .errors import UsageError
 from .verdicts import cause_of, fails_a_test, finding_of
 
 MAX_OPERATIONS = 1_000_000
+"""For each device, so that many ranks are not taken for a hang."""
+_ENDLESS = 10**18
 
 
 class Outcome(NamedTuple):
@@ -35,7 +37,7 @@ class _Supervisor:
 
     def opened(self, machine: Machine) -> None:
         machine.scheduler = self._scheduler
-        machine.limit_operations(self._max_operations)
+        machine.limit_operations(min(self._max_operations * machine.devices, _ENDLESS))
         self.machines.append(machine)
 
     def closing(self, machine: Machine) -> None:
@@ -106,5 +108,5 @@ def kinds_of(expect: Collection[str]) -> tuple[str, ...]:
 
 def require_positive(**numbers: int) -> None:
     for name, number in numbers.items():
-        if not 0 < number < 10**18:
+        if not 0 < number < _ENDLESS:
             raise ValueError(f"{name} must be at least 1 and under 10**18, not {number}")

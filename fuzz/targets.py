@@ -91,7 +91,7 @@ def _imported(path: Path, source: bytes) -> ModuleType:
     if module.__name__ not in sys.stdlib_module_names:
         sys.modules.setdefault(module.__name__, module)
     try:
-        exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+        exec(compile(source, path, "exec", dont_inherit=True, optimize=0), vars(module))
     except (Exception, SystemExit) as error:
         raise UsageError(f"cannot import {path}: {finding_of(error)}") from error
     return module

@@ -121,6 +121,14 @@ def test_a_loop_that_never_ends_is_a_hang_that_replays():
         fuzz.replay(test, failure.replay)
 
 
+def test_the_limit_of_operations_grows_with_the_devices():
+    def test():
+        with Machine(devices=8) as machine:
+            machine.launch(lambda core: [core.fence() for _ in range(50)])
+
+    assert fuzz.explore(test, runs=5, max_operations=100).runs == 5
+
+
 def test_a_busy_loop_does_not_starve_the_core_that_it_waits_for():
     def test():
         done = []
