@@ -1,5 +1,6 @@
 """Dispatch and combine on the model, with checks on, against plain numpy on the same rows."""
 
+import itertools
 import multiprocessing
 import resource
 import subprocess
@@ -39,6 +40,15 @@ def against_gather(name: str, call: dict[str, Any], at_most: float | None = None
     return Ratio(name, ours, "numpy gather", peer, at_most)
 
 
+def with_new_inputs(ranks: int) -> Ratio:
+    """A repeated input spares the model its writes, since the bytes are there already."""
+    calls = [preset_arguments("deepseek-v3", ranks, seed) for seed in range(3)]
+    ours_next, peer_next = itertools.cycle(calls), itertools.cycle(map(gather, calls))
+    with warm_group(calls[-1]) as group:
+        ours, peer = best_of(9, lambda: group.dispatch(**next(ours_next)), lambda: next(peer_next)())
+    return Ratio("the same, new tokens and routes in each call", ours, "numpy gather", peer)
+
+
 def against_reference(name: str, call: dict[str, Any]) -> Ratio:
     with warm_group(call) as group:
         ours, peer = best_of(2, lambda: group.dispatch(**call), lambda: dispatch.reference.dispatch(**call))
@@ -67,7 +77,7 @@ def cost_per_token(ranks: int) -> tuple[float, float]:
     """Seconds of a warm call, and peak bytes, per routed token. Runs in a process of its own."""
     before, call = peak_bytes(), preset_arguments("deepseek-v3", ranks)
     with warm_group(call) as group:
-        (seconds,) = best_of(max(64 // ranks, 3), lambda: group.dispatch(**call))
+        (seconds,) = best_of(max(64 // ranks, 5), lambda: group.dispatch(**call))
     routes = sum(ids.size for ids in call["expert_ids"])
     return seconds / routes, (peak_bytes() - before) / routes
 
@@ -95,6 +105,8 @@ def measure() -> Iterable[Ratio]:
     yield from scaling()  # first: on Linux a child's peak memory starts at its parent's
     call = preset_arguments("deepseek-v3", 8)
     yield against_gather("dispatch, deepseek-v3, 8 ranks", call, at_most=15)
+    yield with_new_inputs(8)
+    yield against_gather("the same, checks off", call, check=False)
     yield against_gather("the same, per-fragment receive", call, receive="per_fragment")
     yield against_gather("the same, double plane", call, comm_alg="double_plane")
     yield against_gather("the same, SDMA only", call, comm_alg="sdma_only")

@@ -146,14 +146,14 @@ static void cache_store(Core *c, Op *op, Region *region, const uint8_t *data)
     check_cached_store(m, op, region);
     size_t kept = 0;
     EACH(store, line->stores) {
-        if ((store->mask &= ~mask)) {
-            line->stores.item[kept++] = *store;
-            continue;
-        }
-        /* An eviction may have put it in memory, where it stays on record until the new store replaces it. */
-        if (store->op->early_reader && !op->early_reader)
+        bool replaced = store->mask && !(store->mask &= ~mask);
+        if (replaced && store->op->early_reader && !op->early_reader)
             op->early_reader = op_hold(store->op->early_reader);
-        op_release(m, store->op);
+        /* A replaced store that an eviction has put on record must still end at the flush. */
+        if (store->mask || store->op->references > 1)
+            line->stores.item[kept++] = *store;
+        else
+            op_release(m, store->op);
     }
     line->stores.count = kept;
     PUSH(m, line->stores, ((LineStore){mask, op_hold(op)}));
@@ -175,7 +175,7 @@ static void line_flush(Core *c, Line *line)
         EACH(store, line->stores) {
             Op *reader = store->op->early_reader;
             /* The flush waited on someone who could only proceed because the line happened to be evicted. */
-            if (reader && view_knows(&c->view, reader->done))
+            if (reader && store->mask && view_knows(&c->view, reader->done))
                 report(m, CAUSE_FLAG_NEEDED_EVICTION, SEVERITY_ERROR, store->op, reader, store->op->info.target);
             store->op->done.tick = c->cache.flushes;
             store->op->flushed_at = c->view.local[LANE_S];

@@ -94,6 +94,8 @@ void launch_end(Launch *launch)
             continue;
         pipes_discard(c);
         op_assign(m, &c->waiting, NULL);
+        if (c->poll)
+            journal_issued(m, c->poll); /* a poll is otherwise journaled only when it succeeds */
         op_assign(m, &c->poll, NULL);
         spin_forget(c);
         core_join_pipes(c);
