@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import faulthandler
+import io
 import json
 import os
 import re
@@ -305,6 +306,8 @@ def _list(_: Namespace) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a test's message may hold any character
     try:
         status: int = options.function(options)
         sys.stdout.flush()

@@ -88,4 +88,4 @@ class Failure(Hazard):
         try:
             return cls.from_dict(checked_format(json.loads(read_text(Path(path))), FORMAT, VERSION, path))
         except (KeyError, TypeError, ValueError, RecursionError) as error:
-            raise UsageError(f"{path} is not a whole replay file: {error!r}") from None
+            raise UsageError(f"{path} is not a whole replay file: {type(error).__name__}: {error}") from None

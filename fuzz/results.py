@@ -140,7 +140,9 @@ class Results:
                 typed(data, "seconds", int | float),
             )
         except (KeyError, TypeError, ValueError, RecursionError) as error:
-            raise UsageError(f"{path} is not a whole campaign file: {error!r}") from None
+            raise UsageError(
+                f"{path} is not a whole campaign file: {type(error).__name__}: {error}"
+            ) from None
 
 
 def replay_file(folder: Path, failure: Failure, *more: object) -> Path:

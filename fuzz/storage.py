@@ -38,5 +38,7 @@ def checked_format(data: Any, name: str, version: int, path: object) -> dict[str
     if not isinstance(data, dict) or data.get("format") != name:
         raise UsageError(f"{path} is not a {name} file")
     if data.get("version") != version:
-        raise UsageError(f"{path} has version {data.get('version')}, and this sqekit reads version {version}")
+        raise UsageError(
+            f"{path} has version {data.get('version')!r}, and this sqekit reads version {version}"
+        )
     return data

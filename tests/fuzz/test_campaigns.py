@@ -159,6 +159,14 @@ def test_junit_keeps_a_message_as_text(command, racers):
     assert "sqe-fuzz replay racers.py:test v1:" in failure.text
 
 
+def test_a_message_that_the_terminal_cannot_show_is_escaped(command, racers):
+    run = [*SQE_FUZZ, "run", racers("assert False, '\\u4e32'"), "-x", "-j", "1"]
+    done = subprocess.run(
+        run, env=os.environ | {"PYTHONIOENCODING": "ascii"}, capture_output=True, check=False
+    )
+    assert b"AssertionError: \\u4e32" in done.stdout
+
+
 def test_a_test_that_is_not_deterministic_is_an_error_in_junit_too(command, racers):
     target = racers("""
         globals()["calls"] = globals().get("calls", 0) + 1
