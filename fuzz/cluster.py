@@ -22,6 +22,7 @@ class DaskPool:
         except ImportError:
             raise UsageError("--scheduler needs Dask: pip install 'sqekit[dask]'") from None
         try:
+            self._distributed.comm.get_address_host(address)  # a client with a malformed one is slow to die
             self._client = self._distributed.Client(
                 address, timeout=_SECONDS_TO_CONNECT, set_as_default=False
             )

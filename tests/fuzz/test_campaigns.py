@@ -76,6 +76,12 @@ def test_the_same_seed_finds_the_same_failures_on_dask(command, racers):
     assert findings(remote.out) == findings(command(*run).out)
 
 
+def test_a_malformed_dask_address_is_refused(command):
+    pytest.importorskip("distributed")
+    result = command("run", "put-signal", "--scheduler", "nonsense://")
+    assert (result.status, "unknown address scheme" in result.err) == (2, True)
+
+
 def test_a_time_budget_ends_the_campaign_and_is_shared(command, racers):
     results = json.loads(command("run", racers(), "put-signal", "--time", "1.5s", "-j", 2, "--json").out)
     assert results["seconds"] >= results["time_budget"] == 1.5
