@@ -79,7 +79,7 @@ def load(rows: Array, topology: Topology) -> Chart:
     mean = float(rows.mean())
     line = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": mean, "y1": mean}
     label = {
-        "text": f"mean {mean:.1f}",
+        "text": "mean",
         "xref": "paper",
         "x": 1,
         "y": mean,

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 import jinja2
-from plotly.io.json import to_json_plotly
-from plotly.offline import get_plotlyjs
+from plotly.io.json import to_json_plotly  # type: ignore[import-untyped]
+from plotly.offline import get_plotlyjs  # type: ignore[import-untyped]
 
 from ..device_model.timeline.figures import size_text
 from ..device_model.timeline.files import written_whole

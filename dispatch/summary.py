@@ -11,7 +11,7 @@ from .trials import Trial
 
 _MOST_DIFFERENCES = 10
 _LABEL = 9
-UNITS = ("S", "V", "MTE2", "MTE3", "SDMA", "link")
+_UNITS = ("S", "V", "MTE2", "MTE3", "SDMA", "link", "port")
 
 
 def facts(trial: Trial) -> dict[str, str]:
@@ -46,8 +46,11 @@ def facts(trial: Trial) -> dict[str, str]:
 
 def usage_by_unit(timeline: Timeline) -> dict[str, list[Usage]]:
     """The busiest of each kind comes first."""
-    every = sorted(timeline.pipes + timeline.queues + timeline.links, key=lambda usage: -usage.busy.value)
-    return {unit: some for unit in UNITS if (some := [usage for usage in every if usage.unit == unit])}
+    every = sorted(
+        timeline.pipes + timeline.queues + timeline.links + timeline.ports,
+        key=lambda usage: -usage.busy.value,
+    )
+    return {unit: some for unit in _UNITS if (some := [usage for usage in every if usage.unit == unit])}
 
 
 def mean_share(usages: list[Usage]) -> float:

@@ -1,11 +1,11 @@
 """Idioms for tables that are held as numpy columns."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+Array: TypeAlias = Any
+"""A numpy array. Its own type is lost in most expressions, so it would only call for casts."""
 NONE = -1
 """In a column of row numbers: no row."""
 

@@ -18,7 +18,7 @@ from .perfetto import write_trace
 from .prices import parameters_used, price
 from .simulation import simulate
 from .slices import slices_of
-from .usage import SDMA, Spans, Usage, lane_usage, link_usage, spans_of, traffic_of
+from .usage import SDMA, Spans, Usage, lane_usage, link_usage, port_usage, spans_of, traffic_of
 
 
 class Timeline:
@@ -42,7 +42,7 @@ class Timeline:
 
     @cached_property
     def pipes(self) -> list[Usage]:
-        """Like `queues` and `links`, those that did any work, in the order of their numbers."""
+        """Like `queues`, `links` and `ports`, those that did any work, in the order of their numbers."""
         return [lane for lane in self._lanes if lane.unit != SDMA]
 
     @cached_property
@@ -52,6 +52,11 @@ class Timeline:
     @cached_property
     def links(self) -> list[Usage]:
         return link_usage(self.traffic, self.costs, self.duration)
+
+    @cached_property
+    def ports(self) -> list[Usage]:
+        """All of a device's links together, each way."""
+        return port_usage(self.traffic, self.costs, self.duration)
 
     @cached_property
     def traffic(self) -> Array:

@@ -19,12 +19,12 @@ class Places:
         addresses, position = np.sort(addresses[addresses > 0]), 0
         while position < len(addresses):
             place = memory.place(int(addresses[position]), 1)
-            end = place.address + 1
+            last = place.address
             if place.inside:
                 base, size = place.address - place.offset, place.buffer_size
                 self.buffers.append(dataclasses.replace(place, address=base, size=size, offset=0, slot=None))
-                end = base + size
-            position = int(np.searchsorted(addresses, end))
+                last = base + size - 1
+            position = int(np.searchsorted(addresses, last, side="right"))
         # The extra zeros are what NONE picks.
         self._starts = np.array([*(buffer.address for buffer in self.buffers), 0], np.int64)
         self._ends = np.array([*(buffer.address + buffer.size for buffer in self.buffers), 0], np.int64)

@@ -1,4 +1,4 @@
-"""How busy each pipe, queue and link was."""
+"""How busy each pipe, queue, link and port was."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,14 +13,14 @@ from .figures import Figure
 from .log import Log
 from .slices import Slices
 
-SDMA, WAITING, LINK = "SDMA", "waiting", "link"
+SDMA, WAITING = "SDMA", "waiting"
 
 
 @dataclass(frozen=True)
 class Usage:
     name: str
     unit: str
-    """S, V, MTE2, MTE3, SDMA or link."""
+    """S, V, MTE2, MTE3, SDMA, link or port."""
     busy: Figure
     share: Figure
     """Of the whole run."""
@@ -82,8 +82,19 @@ def lane_usage(log: Log, slices: Slices, costs: Costs, total: Figure) -> list[Us
 def link_usage(traffic: Array, costs: Costs, total: Figure) -> list[Usage]:
     rate, rests_on = costs.link_rate.value, costs.only("link_rate")
     return [
-        _usage(f"PE {source} to PE {target}", LINK, Figure(size / rate, "ns", rests_on), size, total)
+        _usage(f"PE {source} to PE {target}", "link", Figure(size / rate, "ns", rests_on), size, total)
         for source, sizes in enumerate(traffic.tolist())
         for target, size in enumerate(sizes)
         if size and source != target
+    ]
+
+
+def port_usage(traffic: Array, costs: Costs, total: Figure) -> list[Usage]:
+    rate, rests_on = costs.port_rate.value, costs.only("port_rate")
+    sent, received = ((traffic.sum(axis) - traffic.diagonal()).tolist() for axis in (1, 0))
+    return [
+        _usage(name, "port", Figure(size / rate, "ns", rests_on), size, total)
+        for pe in range(len(traffic))
+        for name, size in ((f"PE {pe} to its peers", sent[pe]), (f"PE {pe} from its peers", received[pe]))
+        if size
     ]

@@ -50,7 +50,9 @@ def test_granite(command):
     assert re.search(
         r"time     about [\d.]+ µs \(assumed: 0 of its 9 cost parameters are measured on a5", text
     )
-    assert re.search(r"busy     S .* MTE3 \d+/\d+%, link \d+/\d+% \(mean/most, assumed\)", text)
+    assert re.search(
+        r"busy     S .* MTE3 \d+/\d+%, link \d+/\d+%, port \d+/\d+% \(mean/most, assumed\)", text
+    )
     assert "advice" not in text
     assert "bit-exact against the reference; no hazard" in text
 

@@ -63,6 +63,7 @@ def test_queues_share_each_link_one_way_and_the_port(pes, on, rate):
     run = timed(spread_puts, pes=pes, cores=16, on=on)
     assert 4 * MIB / rate < run.duration.value < 4 * MIB / rate + 5000
     assert sum(link.bytes for link in run.links) == 4 * MIB * (len(on) if on else pes)
+    assert (run.ports[0].name, run.ports[0].busy.value) == ("PE 0 to its peers", pytest.approx(4 * MIB / 196))
 
 
 def test_usage_names_each_pipe_queue_and_link():
@@ -164,11 +165,11 @@ def test_the_register_level_is_timed_too():
         assert machine.timeline().duration.value == pytest.approx(1400 + 150 + MIB / 20.9, abs=20)
 
 
-@pytest.mark.parametrize("size", [8 * MIB, 1 << 62])
-def test_a_copy_out_of_bounds_takes_no_time_for_its_bytes(size):
-    with contextlib.suppress(Hazard), driver.open(trace=True) as world:
+@pytest.mark.parametrize(("address", "size"), [(0, 8 * MIB), (0, 1 << 62), (-1, 64), ((1 << 63) - 1, 64)])
+def test_a_copy_out_of_bounds_takes_no_time_for_its_bytes(address, size, tmp_path):
+    with contextlib.suppress(Hazard), driver.open(trace=tmp_path / "trace") as world:
         src = world.malloc(4096, zero=True)
-        world.launch(lambda core: core.copy(core.ub, src, size))
+        world.launch(lambda core: core.copy(core.ub, address or src, size))
     assert [finding.kind for finding in world.timeline().findings] == ["out-of-bounds"]
     assert world.timeline().duration.value < 1000
 
