@@ -1,6 +1,8 @@
 """Estimated time: the published timings, what waits for what, and what is shared."""
 
 import contextlib
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -237,3 +239,14 @@ def test_a_traced_test_is_explored_like_any_other():
     assert plain == traced
     assert plain.runs > 1
     assert durations == {155}
+
+
+def test_the_manual_has_each_parameter_as_it_is():
+    manual = (Path(__file__).parents[2] / "docs" / "timeline.md").read_text(encoding="utf-8")
+    for name, part in timeline.costs("a2").parameters.items():
+        measured = [
+            on for on in ("a2", "a3", "a5") if timeline.costs(on).parameters[name].basis == "measured"
+        ]
+        assert re.search(
+            rf"`{name}` \| {part.value:g} {part.unit} \|.*\| {', '.join(measured)} ?\|\n", manual
+        )
