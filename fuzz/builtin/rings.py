@@ -58,8 +58,9 @@ def _require_same_verdict(machine: Machine, entry: bytes) -> None:
     with contextlib.suppress(Hazard):
         machine.run()
     broken = [rule.name for rule in broken_rules(entry, device.generation) if rule.verdict != SUSPECT]
-    codes = [sqe.LAYOUTS["cqe_v1"].decode(bytes(cqe), 0).error_code for cqe in queue.completions()]
-    refused = sqe.enums.CqeErrorMaskV1.SQE_ERROR in codes
+    cqes = [sqe.LAYOUTS["cqe_v1"].decode(bytes(cqe), 0) for cqe in queue.completions()]
+    # A good entry can ring its own doorbell, and so have an empty slot behind it refused.
+    refused = (0, sqe.enums.CqeErrorMaskV1.SQE_ERROR) in [(cqe.sq_head, cqe.error_code) for cqe in cqes]
     assert refused == bool(broken), f"the engine and lint ({broken}) disagree on {entry.hex()}"
 
 

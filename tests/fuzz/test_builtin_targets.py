@@ -100,6 +100,10 @@ def test_a_planted_fault_is_found_shrunk_and_replayed(monkeypatch, name, fault, 
     assert search.replay(token) is None
 
 
+def test_an_entry_that_publishes_an_empty_slot_is_not_itself_refused(command):
+    assert command("replay", "rings", "v1:input:121,0,0,0,0,81,0,0,0,158,154,196:any").status == 0
+
+
 def test_a_ring_that_rings_its_own_doorbell_is_stopped_by_the_limit():
     def test():
         with Machine(profile("a3", sq_depth=4)) as machine:
