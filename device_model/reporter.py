@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from ._core import lib
@@ -31,6 +31,8 @@ class Reporter:
         self._added: list[tuple[int, Finding]] = []
         self._raised_counts: list[int] = []
         self._raised_added = self._raised_errors = 0
+        self.reword: Callable[[Finding], Finding] = lambda finding: finding
+        """Native kernels replace it, so that a fix names the calls of their language."""
 
     def add(self, finding: Finding) -> None:
         """Adds a finding that the C core cannot make. It comes after the core's, as their symptom."""
@@ -60,7 +62,7 @@ class Reporter:
 
     def findings(self) -> list[Finding]:
         self._refresh()
-        return _merged(self._from_core + self._added)
+        return list(map(self.reword, _merged(self._from_core + self._added)))
 
     def raise_errors(self, symptom: Exception | None = None) -> None:
         """Raises the errors that are new, or have happened again, since the last time."""
@@ -71,7 +73,7 @@ class Reporter:
         counts = self._raised_counts + [0] * (len(self._from_core) - len(self._raised_counts))
         fresh = [pair for pair, raised in zip(self._from_core, counts, strict=True) if pair[1].count > raised]
         errors = [
-            finding
+            self.reword(finding)
             for finding in _merged(fresh + self._added[self._raised_added :])
             if finding.severity == "error"
         ]
