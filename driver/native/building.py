@@ -1,4 +1,4 @@
-"""From sources to a loaded library. The cache is keyed by the preprocessed text, so no header is overlooked."""
+"""From sources to a loaded library. The cache goes by the preprocessed text, so it overlooks no header."""
 
 import functools
 import os
@@ -27,13 +27,14 @@ _CODE = [
     *("-gdwarf-4", "-fno-omit-frame-pointer", "-fno-threadsafe-statics", "-fstack-clash-protection"),
     *("-fvisibility=hidden", "-ffunction-sections", "-fdata-sections"),
 ]
-_GCC_HOOKS = ["-fsanitize=thread", "-fsanitize-coverage=trace-pc"]
+_GCC_HOOKS = ["-fsanitize=thread", "-fsanitize-coverage=trace-pc,trace-cmp"]
 _CLANG_HOOKS = [
-    *("-fsanitize=kernel-address", "-fsanitize-coverage=bb,no-prune,trace-pc"),
+    *("-fsanitize=kernel-address", "-fsanitize-coverage=bb,no-prune,trace-pc,trace-cmp"),
     *("-mllvm", "-asan-instrumentation-with-call-threshold=0", "-mllvm", "-asan-opt=0"),
     *("-mllvm", "-asan-stack=0", "-mllvm", "-asan-globals=0"),
 ]
-_LINK = ["-shared", "-Wl,--gc-sections,-z,defs,-z,now,-z,relro"]
+# Unused host code is dropped, so it need not link. Its line tables then lie at 0, where no live code may be.
+_LINK = ["-shared", "-fuse-ld=bfd", "-Wl,--gc-sections,-Ttext-segment=0x10000000,-z,defs,-z,now,-z,relro"]
 _HINTS = {
     "AscendC": "Ascend C that sqekit does not model is left undeclared; docs/native.md lists what is there.",
     "always_inline": "g++ must inline each __aicore__ function, so it needs the body, and no recursion; "
@@ -43,7 +44,7 @@ _HINTS = {
 
 
 def _several(given: _One | Iterable[_One]) -> list[_One]:
-    return [given] if isinstance(given, str | os.PathLike) else list(given)  # type: ignore[list-item]
+    return [given] if isinstance(given, str | os.PathLike) else list(given)
 
 
 def _existing(given: StrPath | Iterable[StrPath], what: str, folders: bool) -> list[str]:
@@ -101,7 +102,8 @@ def _compile(
     hooks = (
         _CLANG_HOOKS if b"clang" in compiler.run(["--version"], "the compiler does not run") else _GCC_HOOKS
     )
-    objects, count = [], 0
+    objects: list[Path] = []
+    count = 0
     for source, text, kernels in zip(sources, texts, _exports(texts, instances), strict=True):
         objects.append(library.with_name(f"{len(objects)}-{Path(source).stem}.o"))
         command = [*options, *_CODE, *hooks, "-c", "-x", "c++-cpp-output", "-", "-o", str(objects[-1])]

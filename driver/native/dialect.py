@@ -4,23 +4,29 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from .toolchain import INCLUDE
+
 _KERNEL, _UB = "sqekit_marks_a_kernel", "sqekit_marks_ub"  # what language.h makes of __global__ and __ubuf__
 # Literals and line markers come first in each pattern, so that nothing is found inside them.
 _OPAQUE = (
     r"""(?P<opaque>^\#.*|\bR"(?P<fence>\w*)\((?s:.*?)\)(?P=fence)"|"(?:\\.|[^"\\\n])*"|"""
     r"""\b\d[\w.']*|'(?:\\.|[^'\\\n])*')"""
 )
-_UB_POINTER = rf"\s*(?:(?:const|volatile)\s+)*{_UB}\b[^(){{}};*&]*\*(?:\s*(?:const|__restrict\w*))?\s*"
+_UB_POINTER = rf"[\w\s:]*\b{_UB}\b[^(){{}};*&]*\*(?:\s*(?:const|__restrict\w*))?\s*"
+# What follows tells a cast from a list of one parameter.
+_OPERAND = r"\s*(?!(?:const|volatile|noexcept|override|final|__attribute__)\b)[\w(&*]"
 _REWRITES = re.compile(
-    rf"{_OPAQUE}|(?P<launch>(?<!operator)<<<[^;]*?>>>)|\breinterpret_cast\s*<(?P<cast>{_UB_POINTER})>"
-    rf"|(?P<c_cast>(?:\breturn|[^\w\s>\]])\s*\({_UB_POINTER}\))(?=\s*[\w(&*])|\b(?:{_KERNEL}|{_UB})\b",
+    rf"{_OPAQUE}|(?<!operator)<<<[^;]*?>>>|\breinterpret_cast\s*<(?P<cast>{_UB_POINTER})>"
+    rf"|\b(?:sizeof|alignof)\s*(?P<measured>\()|(?P<c_cast>\({_UB_POINTER}\))(?={_OPERAND})"
+    rf"|\b(?:{_KERNEL}|{_UB})\b",
     re.MULTILINE,
 )
 _STRUCTURE = re.compile(
     rf"{_OPAQUE}|\bnamespace\s+(?P<namespace>\w[\w:]*)\s*\{{|[{{}};]|\btemplate\s*<(?!\s*>)|\b{_KERNEL}\b",
     re.MULTILINE,
 )
-_DEFINITION = re.compile(r"[^;{}]*?\bvoid\b[^;{}]*?\b(?!__attribute__)([\w:]+)\s*\((?!\()[^;{]*\{")
+_SPECIFIER = r"\s|\w+\b(?!\s*(?:\(|::))|\[\[.*?\]\]|__attribute__\s*\(\((?:[^()]|\([^()]*\))*\)\)"
+_DEFINITION = re.compile(rf"(?:{_SPECIFIER})*(?!__attribute__)([\w:]+)\s*\([^;{{]*\{{")
 
 
 class Definition(NamedTuple):
@@ -36,8 +42,7 @@ def kernels_in(text: str) -> Iterator[Definition]:
         if token["opaque"]:
             continue
         if token[0] == _KERNEL:
-            definition = _DEFINITION.match(text, token.end())
-            if definition and ">" not in text[token.end() : definition.start(1)]:
+            if definition := _DEFINITION.match(text, token.end()):
                 yield Definition("::".join([*filter(None, scopes), definition[1]]), is_template)
             continue
         is_template = token[0].startswith("template")
@@ -48,7 +53,7 @@ def kernels_in(text: str) -> Iterator[Definition]:
 
 
 def _rewritten(match: re.Match[str]) -> str:
-    if match["opaque"]:
+    if match["opaque"] or match["measured"]:
         return match[0]
     if match["cast"]:
         text = match[0].replace("reinterpret_cast", "::sqekit::ub_cast")
@@ -66,4 +71,6 @@ def as_cpp(text: str, exported: Sequence[str], first: int) -> str:
         f'sqekit::exported<&{name}>("{name}", &{name});'
         for number, name in enumerate(exported, first)
     ]
-    return "\n".join([_REWRITES.sub(_rewritten, text), '# 1 "<the list of kernels>"', *exports, ""])
+    return "\n".join(
+        [_REWRITES.sub(_rewritten, text), f'# 1 "{INCLUDE}/<the list of kernels>"', *exports, ""]
+    )

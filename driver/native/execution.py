@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 from ...device_model import Access, Core, Finding
 from ...device_model._core import lib
 from ...device_model.actors import PIPES, event_of
+from .fixes import in_ascend_c
 from .lines import FIRST_SITE, location_of
 from .polls import DeclaredPolls
 from .runtime import Setting, address_of, bridge
@@ -45,6 +46,7 @@ class Execution:
 
     def run(self, library: int, enter: int, arguments: bytes) -> None:
         core, advance = self._core, bridge().sqekit_advance
+        core.machine.reporter.reword = in_ascend_c
         pointer = bridge().sqekit_start(self._setting(library, enter), arguments, len(arguments))
         if not pointer:
             raise MemoryError("the host has no room for another kernel's stack")

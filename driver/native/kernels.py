@@ -42,7 +42,7 @@ def _load(path: Path) -> tuple[int, list[_Export]]:
 
 
 class Kernel:
-    """A `__global__` function. Pass it to `launch`, or call it from a Python kernel with that kernel's core."""
+    """A `__global__` function. Pass it to `launch`, or call it from a Python kernel with its core."""
 
     def __init__(self, library: "Library", handle: int, export: _Export) -> None:
         self.name: str = export.name.decode()

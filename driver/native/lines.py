@@ -52,4 +52,9 @@ def location_of(site: int) -> Location:
     return Location(inner.file, inner.line, inner.function, tuple(map(str, outer)))
 
 
+def is_cpp(file: str) -> bool:
+    """Whether a file that a finding names is a compiled kernel's."""
+    return any(stack[0].file == file for stack in _stacks if stack)
+
+
 FIRST_SITE = reserve_sites(_MOST_SITES, location_of)

@@ -60,7 +60,13 @@ def name() -> str:
 
 
 def _file(compiler: Compiler) -> Path:
-    options = [*_FLAGS, f"-I{INCLUDE}", f"-I{_CORE_HEADERS}", f"-Wl,-soname,{name()}", SOURCES / "unit.c"]
+    options: list[str | Path] = [
+        *_FLAGS,
+        f"-I{INCLUDE}",
+        f"-I{_CORE_HEADERS}",
+        f"-Wl,-soname,{name()}",
+        SOURCES / "unit.c",
+    ]
     return cached(
         name(), lambda path: compiler.run([*options, "-o", path], "sqekit's bridge does not compile")
     )

@@ -21,7 +21,7 @@ def kernels(broken):
     return native.build(SOURCE, defines={"FORGET_THE_FLUSH": 1} if broken else {})
 
 
-def test_all_gather(broken=False, pes=3, cores=2, size=3000):
+def all_gather(broken=False, pes=3, cores=2, size=3000):
     with driver.open("a3", pes=pes) as world:
         mine, gathered = world.malloc(size, "mine"), world.malloc(size * pes, "gathered")
         for call in range(2):
@@ -32,8 +32,12 @@ def test_all_gather(broken=False, pes=3, cores=2, size=3000):
             assert [buffer.read() for buffer in gathered] == [b"".join(parts)] * pes
 
 
+def test_all_gather():
+    all_gather()
+
+
 def broken_twin():
-    test_all_gather(broken=True)
+    all_gather(broken=True)
 
 
 if __name__ == "__main__":

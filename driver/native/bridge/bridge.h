@@ -16,6 +16,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/time.h>
 #include <ucontext.h>
 
 #include "api.h"
@@ -93,7 +94,11 @@ typedef struct {
 } Setting;
 
 /* What a run has learnt of a site that reads global memory. */
-typedef struct { uint32_t visits; bool asked, is_poll; } Reader;
+typedef struct {
+    uint32_t visits;
+    bool asked, is_poll;
+    uint64_t saw_older; /* a bit for each address, by its hash */
+} Reader;
 
 struct Kernel {
     Request request; /* first, for Python to read */

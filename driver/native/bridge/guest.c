@@ -9,6 +9,7 @@ enum {
 };
 
 static jmp_buf host;
+static volatile bool block_since_tick;
 static struct { uint8_t *memory[MOST_SPARE_STACKS]; int count; } spare;
 
 static uint8_t *memory_take(void)
@@ -87,7 +88,7 @@ __attribute__((noinline)) static void guest_enter(Kernel *k)
 static void guest_resume(Kernel *k)
 {
     globals_put_in_place(k);
-    running = k;
+    running = k, block_since_tick = true;
     if (!_setjmp(host)) {
         if (k->started)
             _longjmp(k->guest, 1);

@@ -139,10 +139,32 @@ EXPORT void __wrap___sanitizer_cov_trace_pc(void)
 {
     Kernel *k = running;
     store_was_last = false;
+    block_since_tick = true;
     latest_block = (uintptr_t)__builtin_return_address(0) - 1;
     if (--k->steps_left < 0)
         guest_stop(k, DO_out_of_steps, CALL_SITE(k), NULL);
 }
+
+/* A hash of what the kernel compares. It shows a rehearsal which values the kernel looks at. */
+static uint64_t comparisons;
+
+static inline void compared(uint64_t left, uint64_t right)
+{
+    comparisons = ((comparisons << 7 | comparisons >> 57) + left + (right << 32 | right >> 32)) * 0x9E3779B97F4A7C15u;
+}
+
+#define COMPARISON_HOOKS(size, type)                                                                  \
+    EXPORT void __wrap___sanitizer_cov_trace_cmp##size(type left, type right) { compared(left, right); } \
+    EXPORT void __wrap___sanitizer_cov_trace_const_cmp##size(type left, type right) { compared(left, right); }
+COMPARISON_HOOKS(1, uint8_t) COMPARISON_HOOKS(2, uint16_t) COMPARISON_HOOKS(4, uint32_t) COMPARISON_HOOKS(8, uint64_t)
+
+EXPORT void __wrap___sanitizer_cov_trace_cmpd(double left, double right)
+{
+    union { double real; uint64_t bits; } sides[] = {{left}, {right}};
+    compared(sides[0].bits, sides[1].bits);
+}
+EXPORT void __wrap___sanitizer_cov_trace_cmpf(float left, float right) { __wrap___sanitizer_cov_trace_cmpd(left, right); }
+EXPORT void __wrap___sanitizer_cov_trace_switch(uint64_t value) { compared(value, 0); }
 
 static void read_piece(Kernel *k, int site, const void *address, void *out, size_t length)
 {

@@ -13,16 +13,17 @@ typedef struct { uint64_t address; Library *library; } Search;
 static int measure(struct dl_phdr_info *info, size_t size, void *argument)
 {
     Search *search = argument;
-    uint64_t end = 0, writable = 0;
+    uint64_t start = UINT64_MAX, end = 0, writable = 0;
     for (const ElfW(Phdr) *part = info->dlpi_phdr; part < info->dlpi_phdr + info->dlpi_phnum; part++) {
         if (part->p_type == PT_LOAD)
-            end = MAX(end, part->p_vaddr + part->p_memsz);
+            start = MIN(start, part->p_vaddr), end = MAX(end, part->p_vaddr + part->p_memsz);
         if (part->p_type == PT_LOAD && part->p_flags & PF_W)
             writable = MAX(writable, part->p_vaddr);
         if (part->p_type == PT_GNU_RELRO)
             writable = MAX(writable, part->p_vaddr + part->p_memsz);
     }
-    Extent image = {info->dlpi_addr, end}, globals = {info->dlpi_addr + MIN(writable, end), end - MIN(writable, end)};
+    Extent image = {info->dlpi_addr + start, end - start};
+    Extent globals = {info->dlpi_addr + MIN(writable, end), end - MIN(writable, end)};
     if (!holds(globals, search->address - 1, 1))
         return 0;
     *search->library = (Library){info->dlpi_name, info->dlpi_addr, image, globals};

@@ -5,7 +5,7 @@
 
 enum {
     SHORT_SPIN = 4,
-    LONG_SPIN = 64,       /* enough by itself, where no value that ends the wait can be guessed */
+    LONG_SPIN = 64,       /* what it takes where no value that ends the wait can be guessed */
     EARLY_VISITS = 2,     /* a site is tried on these, and then ever more rarely */
     MOST_CACHED_POLLS = 256
 };
@@ -49,10 +49,15 @@ static bool rehearses_as_poll(Kernel *k)
         if (!copied_bytes(k, read, row, present + row * read->length))
             return false;
     bool spins_now = spins(k, (Guess){present}, SHORT_SPIN);
-    for (size_t index = 0; index < sizeof FILLERS; index++)
+    /* A loop that only counts its passes, and never compares what it reads, is at work and not waiting. */
+    uint64_t compared = stage.compared[0];
+    bool waits = stage.met_a_poll || compared == stage.compared[1];
+    for (size_t index = 0; index < sizeof FILLERS; index++) {
         if (spins(k, (Guess){NULL, FILLERS[index]}, SHORT_SPIN) != spins_now)
             return true;
-    return spins_now ? spins(k, (Guess){present}, LONG_SPIN) : spins_on_an_older_value(k);
+        waits |= stage.compared[0] != compared;
+    }
+    return spins_now ? waits && spins(k, (Guess){present}, LONG_SPIN) : spins_on_an_older_value(k);
 }
 
 /* What a run learns stays in that run, so that a schedule replays in another process. */
@@ -99,7 +104,11 @@ static int age_to_see(Kernel *k, const uint8_t *present)
 {
     Core *c = k->in.core;
     uint8_t older[LINE_BYTES];
-    int age = model.core_poll_ages(c), offered = 0;
+    Reader *reader = reader_of_request(k);
+    uint64_t this_flag = (uint64_t)1 << ((k->request.source - k->in.arena) * 0x9E3779B97F4A7C15u >> 58);
+    /* Never twice running: a loop that works while it waits does not spin, so any value seems to end it. */
+    int age = reader->saw_older & this_flag ? 0 : model.core_poll_ages(c), offered = 0;
+    reader->saw_older &= ~this_flag;
     if (!age || spins(k, (Guess){present}, SHORT_SPIN))
         return 0;
     for (; age; age--) {
@@ -111,8 +120,10 @@ static int age_to_see(Kernel *k, const uint8_t *present)
         int sees = k->in.port->external_scheduler ? ask(k, "sees_older") : true;
         if (sees == NO_ANSWER)
             return -1;
-        if (sees)
+        if (sees) {
+            reader->saw_older |= this_flag;
             break;
+        }
         k->older_values_refused++;
     }
     k->older_values_refused = 0;

@@ -23,7 +23,8 @@ static struct {
     Request read;
     Guess guess;
     int passes, requests, writes, notes;
-    bool refreshed, uncached, looked_at_copy;
+    bool refreshed, uncached, looked_at_copy, met_a_poll;
+    uint64_t compared[2]; /* in the last pass, and in the one before */
     size_t bytes_used;
     Note note[MOST_NOTES];
     uint8_t bytes[NOTE_BYTES];
@@ -197,7 +198,7 @@ static void rehearsal_begin(Kernel *k, Guess guess)
     memcpy(saved.bytes + stack, AT(globals.start), globals.length);
     stage.read = k->request, stage.guess = guess;
     stage.passes = stage.requests = stage.writes = stage.notes = stage.bytes_used = 0;
-    stage.refreshed = stage.looked_at_copy = false;
+    stage.refreshed = stage.looked_at_copy = stage.met_a_poll = false;
     stage.uncached = model.core_peek(k->in.core, k->request.source, 1, NULL) & PEEK_UNCACHEABLE;
     k->rehearsing = true;
 }
@@ -225,9 +226,11 @@ static bool spins(Kernel *k, Guess guess, int passes)
     grant_steps(k);
     while (stage.passes < passes && stage.requests++ < REQUESTS_PER_PASS && pretend(k, &k->request)) {
         guest_resume(k);
+        stage.met_a_poll |= k->request.site < k->reader_count && k->readers[k->request.site].is_poll;
         bool afresh = stage.read.what == DO_copy ? stage.looked_at_copy : stage.refreshed || stage.uncached;
         if (afresh && repeats_the_read(&k->request)) {
             stage.passes++;
+            stage.compared[1] = stage.compared[0], stage.compared[0] = comparisons, comparisons = 0;
             stage.requests = stage.writes = stage.refreshed = stage.looked_at_copy = 0;
             grant_steps(k);
         }

@@ -1,4 +1,4 @@
-/* Faults that no hook sees coming. The handlers are in place only while some kernel has started and not ended. */
+/* Faults and loops that no hook sees. The handlers work only while some kernel has started and not ended. */
 
 static const struct { int number; const char *meaning; } FAULTS[] = {
     {SIGSEGV, "the kernel jumps to a wild address, writes to a constant, or has damaged its stack (SIGSEGV)"},
@@ -7,12 +7,33 @@ static const struct { int number; const char *meaning; } FAULTS[] = {
     {SIGILL, "the kernel traps, or leaves a function without returning a value (SIGILL)"},
     {SIGTRAP, "the kernel traps (SIGTRAP)"},
 };
-enum { FAULT_KINDS = sizeof FAULTS / sizeof *FAULTS, SIGNAL_STACK_BYTES = 1 << 17 };
+enum { FAULT_KINDS = sizeof FAULTS / sizeof *FAULTS, SIGNAL_STACK_BYTES = 1 << 17, TICK_MICROSECONDS = 50000 };
 
 static struct sigaction earlier_action[FAULT_KINDS];
 static int holders;
 static pthread_t guest_thread;
+static struct sigaction earlier_tick_action;
+static struct itimerval earlier_timer;
 static uint64_t latest_block; /* where the guest was last seen */
+
+typedef struct { uint64_t pc; const uint64_t *frame; } Position;
+
+static Position position_in(const ucontext_t *context)
+{
+    const mcontext_t *registers = &context->uc_mcontext;
+#if defined(__x86_64__)
+    return (Position){registers->gregs[REG_RIP], (const uint64_t *)registers->gregs[REG_RBP]};
+#elif defined(__aarch64__)
+    return (Position){registers->pc, (const uint64_t *)registers->regs[29]};
+#else
+#error "native kernels need an x86-64 or aarch64 host"
+#endif
+}
+
+static bool is_guest(void)
+{
+    return running && pthread_equal(pthread_self(), guest_thread);
+}
 
 static void on_fault(int number, siginfo_t *info, void *context)
 {
@@ -20,22 +41,27 @@ static void on_fault(int number, siginfo_t *info, void *context)
     int kind = 0;
     while (FAULTS[kind].number != number)
         kind++;
-    if (!k || !pthread_equal(pthread_self(), guest_thread)) {
+    if (!is_guest()) {
         sigaction(number, &earlier_action[kind], NULL);
         raise(number);
         return;
     }
-    const mcontext_t *registers = &((ucontext_t *)context)->uc_mcontext;
-#if defined(__x86_64__)
-    uint64_t pc = registers->gregs[REG_RIP], frame = registers->gregs[REG_RBP];
-#elif defined(__aarch64__)
-    uint64_t pc = registers->pc, frame = registers->regs[29];
-#else
-#error "native kernels need an x86-64 or aarch64 host"
-#endif
+    Position at = position_in(context);
     bool overflow = holds((Extent){k->memory.start - GUARD_BYTES, GUARD_BYTES}, (uintptr_t)info->si_addr, 1);
-    int site = site_from(k, holds(k->in.library->image, pc, 1) ? pc : latest_block, (const uint64_t *)frame);
+    int site = site_from(k, holds(k->in.library->image, at.pc, 1) ? at.pc : latest_block, at.frame);
     guest_stop(k, DO_fault, site, overflow ? "the kernel overflows its stack" : FAULTS[kind].meaning);
+}
+
+/* g++ puts no hook in an empty loop, so `for (;;) {}` uses up no steps. It is found by a tick of processor time
+   that meets the kernel's own code with no hook run since the last one. */
+static void on_tick(int number, siginfo_t *info, void *context)
+{
+    Position at = position_in(context);
+    if (!is_guest() || !holds(running->in.library->image, at.pc, 1))
+        return;
+    if (!block_since_tick)
+        guest_stop(running, DO_out_of_steps, site_from(running, at.pc, at.frame), NULL);
+    block_since_tick = false;
 }
 
 /* A handler cannot run on a stack that has overflowed. */
@@ -53,14 +79,22 @@ static void signals_hold(void)
 {
     struct sigaction action = {.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER};
     provide_signal_stack();
-    for (int kind = 0; kind < FAULT_KINDS && !holders; kind++)
+    if (holders++)
+        return;
+    for (int kind = 0; kind < FAULT_KINDS; kind++)
         sigaction(FAULTS[kind].number, &action, &earlier_action[kind]);
-    holders++;
+    action.sa_sigaction = on_tick, action.sa_flags |= SA_RESTART;
+    sigaction(SIGVTALRM, &action, &earlier_tick_action);
+    setitimer(ITIMER_VIRTUAL, &(struct itimerval){{0, TICK_MICROSECONDS}, {0, TICK_MICROSECONDS}}, &earlier_timer);
 }
 
 static void signals_release(void)
 {
-    holders--;
-    for (int kind = 0; kind < FAULT_KINDS && !holders; kind++)
+    if (--holders)
+        return;
+    setitimer(ITIMER_VIRTUAL, &earlier_timer, NULL);
+    if (earlier_tick_action.sa_handler != SIG_DFL) /* which would let a late tick end the process */
+        sigaction(SIGVTALRM, &earlier_tick_action, NULL);
+    for (int kind = 0; kind < FAULT_KINDS; kind++)
         sigaction(FAULTS[kind].number, &earlier_action[kind], NULL);
 }

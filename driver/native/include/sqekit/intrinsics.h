@@ -36,6 +36,17 @@ __aicore__ inline void dcci(const volatile __gm__ void *address, uint64_t lines,
 
 __aicore__ inline int64_t get_block_idx() { return sqekit_here()->block; }
 __aicore__ inline int64_t get_block_num() { return sqekit_here()->blocks; }
+
+namespace sqekit {
+template <int64_t (*get)()>
+struct BuiltIn {
+    __aicore__ operator int64_t() const { return get(); }
+};
+}  // namespace sqekit
+
+constexpr sqekit::BuiltIn<get_block_idx> block_idx{};
+constexpr sqekit::BuiltIn<get_block_num> block_num{};
+
 __aicore__ inline int64_t get_subblockid() { return 0; }
 __aicore__ inline int64_t get_subblockdim() { return 1; }
 __aicore__ inline int64_t get_sys_cnt() { return sqekit_cycle(); }

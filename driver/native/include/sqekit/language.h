@@ -43,7 +43,7 @@ struct UbCast {
 
     template <typename T>
     __aicore__ UbCast(T value)
-        : address(std::is_integral_v<T> ? sqekit_ub_address(address_of(value)) : address_of(value))
+        : address(std::is_integral_v<T> || std::is_enum_v<T> ? sqekit_ub_address(address_of(value)) : address_of(value))
     {
     }
     template <typename T>
@@ -95,7 +95,12 @@ template <auto kernel, typename... Arguments>
 struct Entry {
     static constexpr Parameter parameters[] = {{kind_of<Arguments>(), sizeof(Arguments)}..., {0, 0}};
 
-    Entry(const Arguments &...arguments) { kernel(arguments...); }
+    Entry(const Arguments &...arguments)
+    {
+        auto not_inlined = kernel;
+        not_inlined(arguments...);
+    }
+
     // Braces take the arguments from left to right.
     static void enter(const char *cursor) { Entry{take<Arguments>(cursor)...}; }
 };
