@@ -73,5 +73,5 @@ def measure() -> Iterator[Ratio]:
         )
         yield from by_command("Granite", [GRANITE], folder, 5)
         yield from by_command(
-            "deepseek-v3, 64 ranks", ["--preset", "deepseek-v3", "--ranks", "64"], folder, 1
+            "deepseek-v3, 64 ranks", ["--preset", "deepseek-v3", "--ranks", "64"], folder, 2
         )

@@ -151,7 +151,7 @@ def _run(options: argparse.Namespace) -> int:
     shown = next((trial for trial in trials.values() if not trial.passed), next(iter(trials.values())))
     print(summary.describe(shown, trials if options.compare else {}))
     if options.out and shown.passed:
-        save_outputs(options.out, shown.expected, shown.tiling.quantiser.target.name)
+        save_outputs(options.out, shown.outputs, shown.tiling.quantiser.target.name)
     _write_views(options, shown)
     return 0 if shown.passed else 1
 

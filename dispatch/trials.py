@@ -22,8 +22,9 @@ class Trial:
     cores: int
     seed: int
     stats: Stats
+    outputs: list[Output]
+    """Empty after a hazard."""
     expected: list[Output]
-    """The reference's outputs. If the trial passed, the kernel's are the same bit for bit."""
     differences: list[str]
     hazard: Hazard | None
     findings: list[Finding]
@@ -46,7 +47,7 @@ def try_dispatch(
     tensors: dict[str, Any], options: dict[str, Any], reference: Callable[[], list[Output]]
 ) -> Trial:
     """`options` are a `Group`'s. The reference runs last, so that the group's checks see bad input first."""
-    outputs, hazard = None, None
+    outputs, hazard = [], None
     try:
         with Group(**options, trace=options["check"]) as group:
             pending = group.queue_dispatch(**tensors)
@@ -60,6 +61,7 @@ def try_dispatch(
         cores=group.cores,
         seed=options["seed"],
         stats=group.stats,
+        outputs=outputs,
         expected=expected,
         differences=differences(outputs, expected) if outputs else [],
         hazard=hazard,

@@ -125,7 +125,7 @@ class Adviser:
 
     def _unquieted(self) -> Iterator[Advice]:
         log, sdma = self._log, self._sdma
-        quiets_before = np.searchsorted(np.sort(self._quieted), sdma.first)
+        quiets_before: Array = np.searchsorted(np.sort(self._quieted), sdma.first)
         issues = changes(sdma.issue, log.actor[sdma.first])
         rows = sdma.first[issues & log.on_core[sdma.issue]]
         begins = changes(log.actor[rows], quiets_before[issues & log.on_core[sdma.issue]])

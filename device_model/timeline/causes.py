@@ -101,7 +101,8 @@ class Causes:
         """A cached store is seen once it is flushed, unless an eviction let it out before that."""
         log, found = self._log, np.full(len(stores), NONE)
         flushes = np.flatnonzero(log.is_a(lib.OP_DCCI, lib.OP_FINISH))
-        waiting, candidate = np.arange(len(stores)), np.searchsorted(flushes, stores)
+        waiting = np.arange(len(stores))
+        candidate: Array = np.searchsorted(flushes, stores)
         while len(waiting := waiting[candidate[waiting] < len(flushes)]):
             store, flush = stores[waiting], flushes[candidate[waiting]]
             in_time = (log.run[flush] == log.run[store]) & (log.position[flush] < seen_at[waiting])

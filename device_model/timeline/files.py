@@ -10,10 +10,15 @@ from typing import BinaryIO
 FileName = str | os.PathLike[str]
 
 
+def _is_device(path: Path) -> bool:
+    """Such as /dev/null or a pipe, which must not be replaced."""
+    return path.exists() and not path.is_file()
+
+
 def check_writable(name: FileName) -> None:
     """Raises now the `OSError` that writing this file would raise after a long run."""
-    path = Path(os.path.realpath(name))
-    is_device = path.exists() and not path.is_file()
+    is_device = _is_device(Path(name))
+    path = Path(name if is_device else os.path.realpath(name))
     for code, applies in (
         (errno.EISDIR, path.is_dir()),
         (errno.ENOENT, not path.parent.is_dir()),
@@ -26,7 +31,7 @@ def check_writable(name: FileName) -> None:
 @contextmanager
 def written_whole(name: FileName) -> Iterator[BinaryIO]:
     path = Path(name)
-    if path.exists() and not path.is_file():  # such as /dev/null, which must not be replaced
+    if _is_device(path):
         with path.open("wb") as stream:
             yield stream
         return

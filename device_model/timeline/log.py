@@ -169,7 +169,8 @@ class Log:
     def _owner(self, addresses: Array) -> Array:
         """A missing or wild address counts as the actor's own."""
         pe = self.places.pe_of(addresses)
-        return np.where((pe >= 0) & (pe < self.devices), pe, self.pe).astype(np.int32)
+        owner: Array = np.where((pe >= 0) & (pe < self.devices), pe, self.pe)
+        return owner.astype(np.int32)
 
     def keeping(self, kept: Array, sightings: Sightings) -> Log:
         """The rows of a mask. The sightings must name no others."""

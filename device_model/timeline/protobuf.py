@@ -21,7 +21,7 @@ class Column(NamedTuple):
         return Column(self.data, np.bincount(owners, self.lengths, rows).astype(np.int64))
 
     def __bytes__(self) -> bytes:
-        return self.data.tobytes()
+        return bytes(self.data.data)
 
 
 def _tag(field: int, wire_type: int) -> list[int]:

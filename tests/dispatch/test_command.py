@@ -118,6 +118,21 @@ def test_report_and_trace(command, tmp_path):
     assert [len(band["z"]) for band in figures["overview"]["data"]] == [4] * 4
 
 
+@pytest.mark.parametrize(
+    ("changes", "rows", "holders"),
+    [
+        ({"x_active_mask": np.zeros((4, 4), bool)}, 0, {0, 1, 2, 3}),
+        ({"shared_expert_rank_num": 2}, 32, {2, 3}),
+        ({"elastic_info": np.array([1, 2, 0, 4, -1, 0, -1, 1, 1, 3, -1, -1], np.int32)}, 16, {1, 3}),
+    ],
+)
+def test_reports_of_unusual_calls(command, saved, tmp_path, changes, rows, holders):
+    call = make_call(batch=[4] * 4, experts=4) | {"moe_expert_num": 8}
+    assert command(saved(call, **changes), "--cores", 2, "--report", tmp_path / "run.html")[0] == 0
+    (bars,) = page_parts(tmp_path / "run.html")[1]["load"]["data"]
+    assert (sum(bars["y"]), set(bars["customdata"])) == (rows, holders)
+
+
 def test_occupancy_counts_parts_of_a_stretch():
     spans = Spans(
         pe=np.array([0, 0, 1]), number=None, start=np.array([5, 12, 30]), end=np.array([25, 14, 40])
