@@ -161,6 +161,16 @@ def test_the_most_fragments(receive, max_batch):
     check_dispatch(call, receive=receive, cores=16, profile="a3")
 
 
+@pytest.mark.parametrize("comm_alg", ["fullmesh_v2", "sdma_only"])
+def test_more_ranks_than_a_profile_has_cores_or_channels(comm_alg):
+    call = make_call(ranks=60, batch=1, top_k=32, experts=56, comm_alg=comm_alg)
+    call |= {"shared_expert_num": 4, "shared_expert_rank_num": 4}
+    with open_group(call, shared_expert_num=4, cores=3) as group:
+        assert_exact(outputs := group.dispatch(**call), call)
+        assert_combined(group.combine(**(back := combine_call(call, outputs))), back)
+        assert group.world.findings == []
+
+
 def test_the_largest_batch_and_top_k_on_the_smallest_ub():
     call = make_call(batch=[512, 1], top_k=32, experts=32, weighted=True, global_bs=1024)
     check_dispatch(call | {"x_active_mask": [np.ones((512, 32), bool), None]}, profile="a3", cores=2)

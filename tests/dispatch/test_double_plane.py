@@ -7,6 +7,7 @@ from moe_cases import assert_combined, check_dispatch, combine_call, make_call, 
 from sqekit import dispatch
 from sqekit.device_model import Hazard
 from sqekit.dispatch import double_plane, planes, returns
+from sqekit.driver.mte import Mte
 
 MIB = 1 << 20
 ROW = 16384
@@ -101,3 +102,12 @@ def test_combine_that_raises_ready_before_quiet_is_a_race(monkeypatch, seed):
     call = make_call(comm_alg="sdma_only")
     with open_group(call, seed=seed) as group:
         assert_race_on_the_window(lambda: group.combine(**combine_call(call, group.dispatch(**call))))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_ready_slot_before_the_mte_quiet_is_a_race(monkeypatch, seed):
+    call = make_call(comm_alg="double_plane")
+    back = combine_call(call, dispatch.reference.dispatch(**call))
+    with open_group(call, seed=seed) as group:
+        monkeypatch.setattr(Mte, "quiet", lambda self: None)
+        assert_race_on_the_window(lambda: group.combine(**back))
