@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,13 +11,15 @@ from ... import device_model
 from ...sqe.header import c_header
 from . import dialect, runtime
 from .kernels import Library
-from .polls import DeclaredPolls
-from .toolchain import INCLUDE, BuildError, Compiler, cached, digest
+from .manifests import Manifest
+from .polls import DeclaredPolls, check_declarations
+from .toolchain import HERE, INCLUDE, BuildError, Compiler, cached, digest
 
 StrPath = str | os.PathLike[str]
 _One = TypeVar("_One", bound=StrPath)
 
 MAX_STEPS = 200_000_000
+_LANGUAGE = INCLUDE / "sqekit" / "language.h"
 _TARGETS = {
     "v1": {"__NPU_ARCH__": 2201, "__CCE_AICORE__": 220, "__DAV_C220_VEC__": 1, "__DAV_VEC__": 1},
     "v2": {"__NPU_ARCH__": 3510, "__CCE_AICORE__": 310, "__DAV_C310__": 1, "__DAV_VEC__": 1},
@@ -60,16 +63,21 @@ def _definitions(defines: Mapping[str, object]) -> list[str]:
     return [f"-D{name}={1 if value is None else value}" for name, value in values.items()]
 
 
-@functools.cache
-def _sqe_header() -> tuple[str, str]:
-    text = c_header()
-    return f"include-{digest(text)}/sqe.h", text
+_sqe_header = functools.cache(c_header)
+
+
+def _generated_folder() -> Path:
+    text = _sqe_header()
+    return cached(
+        f"include-{digest(text)}/sqe.h", lambda path: path.write_text(text, encoding="utf-8")
+    ).parent
 
 
 @functools.cache
 def _recipe() -> str:
-    """Changes with whatever shapes a library besides its text and options."""
-    return digest(runtime.name(), Path(__file__).read_bytes(), Path(dialect.__file__).read_bytes())
+    """Changes with whatever shapes a library or a manifest, besides the sources and options."""
+    modules = ("building.py", "dialect.py", "manifests.py", "runtime.py")
+    return digest(runtime.name(), *((HERE / module).read_bytes() for module in modules))
 
 
 def _exports(texts: Sequence[str], instances: Sequence[str]) -> list[list[str]]:
@@ -95,23 +103,57 @@ def _exports(texts: Sequence[str], instances: Sequence[str]) -> list[list[str]]:
     return exports
 
 
-def _compile(
-    compiler: Compiler, sources: Mapping[str, bytes], options: list[str], instances: list[str], library: Path
-) -> None:
-    texts = [os.fsdecode(text) for text in sources.values()]
-    hooks = (
-        _CLANG_HOOKS if b"clang" in compiler.run(["--version"], "the compiler does not run") else _GCC_HOOKS
-    )
-    objects: list[Path] = []
-    count = 0
-    for source, text, kernels in zip(sources, texts, _exports(texts, instances), strict=True):
-        objects.append(library.with_name(f"{len(objects)}-{Path(source).stem}.o"))
-        command = [*options, *_CODE, *hooks, "-c", "-x", "c++-cpp-output", "-", "-o", str(objects[-1])]
-        compiler.run(command, f"{source} does not compile", os.fsencode(dialect.as_cpp(text, kernels, count)))
-        count += len(kernels)
-    compiler.run(
-        [*_LINK, *objects, *runtime.link_options(compiler), "-o", library], "the kernels do not link"
-    )
+@dataclass(frozen=True, kw_only=True)
+class _Job:
+    compiler: Compiler
+    sources: list[str]
+    folders: list[str]
+    definitions: list[str]
+    flags: list[str]
+    instances: list[str]
+    polls: list[str]
+
+    def _run(self, source: str, arguments: list[str], text: bytes = b"") -> bytes:
+        options = ["-std=c++17", *self.flags, *_COMMON]
+        return self.compiler.run([*options, *arguments], f"{source} does not compile", text)
+
+    def _preprocess(self) -> list[bytes]:
+        options = [*(f"-I{folder}" for folder in self.folders), *self.definitions, "-include", str(_LANGUAGE)]
+        return [self._run(source, [*options, "-E", "-x", "c++", source]) for source in self.sources]
+
+    def _compile(self, preprocessed: list[bytes], library: Path) -> None:
+        texts = [os.fsdecode(text) for text in preprocessed]
+        version = self.compiler.run(["--version"], "the compiler does not run")
+        options = [
+            *_CODE,
+            *(_CLANG_HOOKS if b"clang" in version else _GCC_HOOKS),
+            "-c",
+            "-x",
+            "c++-cpp-output",
+        ]
+        objects: list[Path] = []
+        count = 0
+        for source, text, kernels in zip(self.sources, texts, _exports(texts, self.instances), strict=True):
+            objects.append(library.with_name(f"{len(objects)}-{Path(source).stem}.o"))
+            cpp = os.fsencode(dialect.as_cpp(text, kernels, count))
+            self._run(source, [*options, "-", "-o", str(objects[-1])], cpp)
+            count += len(kernels)
+        linking = [*_LINK, *objects, *runtime.link_options(self.compiler), "-o", library]
+        self.compiler.run(linking, "the kernels do not link")
+
+    def library(self) -> Path:
+        tools = digest(_recipe(), self.compiler.identity)
+        # Other options could add to the include path.
+        plain = all(option.startswith("-std=") for option in (*self.flags, *self.compiler.command[1:]))
+        manifest = Manifest(digest(tools, repr(self)), self.folders, usable=plain)
+        if library := manifest.library():
+            return library
+        texts = self._preprocess()
+        check_declarations(self.polls, texts)
+        key = digest(tools, repr((self.flags, self.instances)), *texts)
+        library = cached(f"kernels-{key}.so", functools.partial(self._compile, texts))
+        manifest.record(library, texts, self._preprocess)
+        return library
 
 
 def build(
@@ -137,22 +179,19 @@ def build(
     if not isinstance(max_steps, int) or not 0 < max_steps < 1 << 62:
         raise ValueError(f"max_steps must be a positive integer below 2**62, not {max_steps!r}")
     target, tool = device_model.profile(profile), Compiler.find(compiler)
-    header_name, header = _sqe_header()
-    generated = cached(header_name, lambda path: path.write_text(header, encoding="utf-8")).parent
-    options, wanted = ["-std=c++17", *_several(flags), *_COMMON], list(dict.fromkeys(_several(instances)))
-    preprocess = [
-        *(f"-I{folder}" for folder in (INCLUDE, *folders, generated)),
-        *options,
-        *_definitions({**_TARGETS[target.generation], **(defines or {})}),
-        *("-include", str(INCLUDE / "sqekit" / "language.h"), "-E", "-x", "c++"),
-    ]
+    job = _Job(
+        compiler=tool,
+        sources=paths,
+        folders=[str(INCLUDE), *folders, str(_generated_folder())],
+        definitions=_definitions({**_TARGETS[target.generation], **(defines or {})}),
+        flags=_several(flags),
+        instances=list(dict.fromkeys(_several(instances))),
+        polls=_several(polls),
+    )
     try:
-        texts = {path: tool.run([*preprocess, path], f"{path} does not compile") for path in paths}
-        declared = DeclaredPolls(_several(polls), list(texts.values()))
-        key = digest(_recipe(), tool.identity, repr((options, wanted)), *texts.values())
-        library = cached(f"kernels-{key}.so", functools.partial(_compile, tool, texts, options, wanted))
+        library = job.library()
     except BuildError as error:
         hints = [hint for sign, hint in _HINTS.items() if sign in str(error)]
         raise BuildError("\n".join([str(error), *hints])) from None
     runtime.load(tool)
-    return Library(library, target, declared, max_steps)
+    return Library(library, target, DeclaredPolls(job.polls), max_steps)

@@ -25,20 +25,23 @@ def _names(declaration: str, location: Location) -> bool:
     return f"::{_plain_name(location.function)}".endswith(f"::{declaration}")
 
 
+def check_declarations(declarations: Sequence[str], texts: Sequence[bytes]) -> None:
+    """The preprocessed sources must mention each file and function."""
+    for declaration in declarations:
+        if line := _LINE.fullmatch(declaration):
+            what, pattern = "file", rf'["/]{re.escape(os.path.basename(line[1]))}"'
+        elif function := _FUNCTION.fullmatch(declaration):
+            what, pattern = "function", rf"\b{function[1]}\s*\("
+        else:
+            raise ValueError(
+                f"a poll is declared as 'file:line' or by a function's name, not {declaration!r}"
+            )
+        if not any(re.search(os.fsencode(pattern), text) for text in texts):
+            raise ValueError(f"polls names {declaration!r}, but the sources have no such {what}")
+
+
 class DeclaredPolls:
-    def __init__(self, declarations: Sequence[str], texts: Sequence[bytes]) -> None:
-        """`texts` are the preprocessed sources, which must mention each file and function."""
-        for declaration in declarations:
-            if line := _LINE.fullmatch(declaration):
-                what, pattern = "file", rf'["/]{re.escape(os.path.basename(line[1]))}"'
-            elif function := _FUNCTION.fullmatch(declaration):
-                what, pattern = "function", rf"\b{function[1]}\s*\("
-            else:
-                raise ValueError(
-                    f"a poll is declared as 'file:line' or by a function's name, not {declaration!r}"
-                )
-            if not any(re.search(os.fsencode(pattern), text) for text in texts):
-                raise ValueError(f"polls names {declaration!r}, but the sources have no such {what}")
+    def __init__(self, declarations: Sequence[str]) -> None:
         self.declarations = tuple(declarations)
         self._known: dict[int, bool] = {}
 

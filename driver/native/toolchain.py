@@ -69,17 +69,19 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "sqekit"
 
 
+def store(path: Path, make: Callable[[Path], object]) -> None:
+    """`make` writes the file in a folder of its own first, so that a build beside this never sees half."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            make(draft := Path(scratch, path.name))
+            draft.replace(path)
+    except OSError as error:
+        raise BuildError(f"cannot write {path}: {error}; $SQEKIT_CACHE can name another folder") from error
+
+
 def cached(name: str, make: Callable[[Path], object]) -> Path:
-    """The file of that name in the cache. If it is missing, `make` writes it in a folder of its own first."""
-    path = cache_folder() / name
-    if not path.exists():
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-                make(draft := Path(scratch, path.name))
-                draft.replace(path)  # at once, so that a build beside this one never sees half a file
-        except OSError as error:
-            raise BuildError(
-                f"cannot write {path}: {error}; $SQEKIT_CACHE can name another folder"
-            ) from error
+    """The file of that name in the cache. `make` writes it if it is missing."""
+    if not (path := cache_folder() / name).exists():
+        store(path, make)
     return path
