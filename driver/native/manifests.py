@@ -14,7 +14,8 @@ from .toolchain import cache_folder, digest, store
 
 _LINE_MARKER = re.compile(rb'^# \d+ "([^<"].*)"', re.MULTILINE)
 _INCLUDED = re.compile(
-    rb'(?:^[ \t]*#[ \t]*include(?:_next)?\b|\b__has_include(?:_next)?\s*\()\s*(?:["<]([^">\n]+))?',
+    rb"(?:^(?:\xef\xbb\xbf)?[ \t]*#[ \t]*include(?:_next)?\b"
+    rb'|\b__has_include(?:_next)?\s*\()\s*(?:["<]([^">\n]+))?',
     re.MULTILINE,
 )
 _SEARCH_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH")
