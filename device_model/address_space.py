@@ -74,7 +74,7 @@ class Arena:
         if not self.base:
             raise MemoryError(
                 f"the host refused {size // GIB} GiB of address space for {devices} devices; "
-                "lower the profile's memory_bytes, or lift `ulimit -v`"
+                "close machines that are still open, lower the profile's memory_bytes, or lift `ulimit -v`"
             )
         weakref.finalize(self, lib.arena_release, self.base, size).atexit = False
 
@@ -100,9 +100,11 @@ class Heap:
         self._ends: dict[int, int] = {}
 
     def take(self, size: int) -> int | None:
-        # The gap behind a buffer is as large as the buffer, so that an overrun does not reach the next one.
-        room = _align(size + min(max(size, PAGE), GIB), PAGE)
+        # A wrong rank or stride overshoots by far, so gaps are wide for as long as addresses are plentiful.
         start = self._next
+        plentiful = start - self._start < (self._end - self._start) // 8
+        gap = max(64 * size, 64 * MIB) if plentiful else max(size, PAGE)
+        room = _align(size + min(gap, GIB), PAGE)
         if start + room <= self._end:
             self._next += room
         else:

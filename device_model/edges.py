@@ -8,6 +8,7 @@ from .operations import pipe_of
 from .profiles import Profile
 from .sites import locate
 
+KEEP_THE_FLAG = "change a flag only once every waiter has seen it, or wait for >= on a count that only rises"
 _HOST = (lib.OP_HOST_READ, lib.OP_HOST_WRITE, lib.OP_FREE)
 _ENGINE = (lib.OP_SQE, lib.OP_FETCH, lib.OP_COMPLETION)
 
@@ -60,7 +61,8 @@ def unflushed_fix(profile: Profile, store: Any, other: Any) -> str:
 
 def _within_core(profile: Profile, first: Any, second: Any) -> str:
     source, target = pipe_of(first) or "S", pipe_of(second) or "S"
-    between = f"between {_where(first)} and {_where(second)}"
+    ends = _where(first), _where(second)
+    between = f"between two passes of {ends[0]}" if ends[0] == ends[1] else f"between {ends[0]} and {ends[1]}"
     if source == target:
         return f'work on {source} may end in any order: call core.pipe_barrier("{source}") {between}'
     return (
@@ -123,6 +125,8 @@ def _flag_story(first: Any, second: Any) -> tuple[str, str | None] | None:
 
 def race_fix(profile: Profile, first: Any, second: Any) -> tuple[str, tuple[str, ...]]:
     """The mend for two `AccessInfo`s in the order that was meant, and any lines that explain it."""
+    if lib.OP_POLL in (first.op.kind, second.op.kind):
+        return KEEP_THE_FLAG, ("The wait needs one value, and hangs if that is overwritten first.",)
     story = _flag_story(first.op, second.op) or (
         None if second.after_other_issue else _flag_story(second.op, first.op)
     )
@@ -137,13 +141,24 @@ def race_fix(profile: Profile, first: Any, second: Any) -> tuple[str, tuple[str,
             "a host access waits only for its own device: call synchronize() first, or launch with wait=True",
             details,
         )
-    same_device = Actor.of(first.op.actor).pe == Actor.of(second.op.actor).pe
-    means = "core.sync_all() or a flag" if same_device else "a signal and a wait, or a barrier across PEs"
-    declare = (
-        "; to read a flag, use core.poll or copy(flags=True)" if not (first.writes and second.writes) else ""
+    one, other = Actor.of(first.op.actor), Actor.of(second.op.actor)
+    if one.pe == other.pe and one.stream != other.stream and None not in (one.core, other.core):
+        return (
+            "streams are not ordered: launch both on one, or put a notify or synchronize() between them",
+            details,
+        )
+    means = (
+        "core.sync_all() or a flag" if one.pe == other.pe else "a signal and a wait, or a barrier across PEs"
     )
+    if story:
+        return (
+            "that wait does not cover the other access: wait for its signal too (a higher count, or every "
+            f"flag), or order the two with {means}",
+            details,
+        )
+    declare = "" if first.writes and second.writes else "; to read a flag, use core.poll or copy(flags=True)"
     return (
-        "nothing orders these two: give each its own bytes, "
+        "nothing orders these two: give each its own bytes or channel, "
         f"or finish one and pass that on with {means}{declare}",
         details,
     )

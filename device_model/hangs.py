@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from ._core import ffi, lib
+from .edges import KEEP_THE_FLAG
 from .findings import Access, Finding
 from .operations import access_of
 from .queues import Queue
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from .vector_core import Core
 
 _MOST_LISTED = 8
+_STALE_TAIL = "an empty queue's head stays put: check that each post stores its tail, and loads it afresh"
 _STATES = {lib.QUEUE_STALLED: ", stalled", lib.QUEUE_HALTED: ", halted by an error"}
 
 
@@ -33,9 +35,14 @@ def _listed(lines: list[str], what: str) -> list[str]:
     )
 
 
+def _shown(value: bytes) -> str:
+    sample = value[: lib.SAMPLE_BYTES]
+    return sample.hex(" ") + " ..." * (sample != value)
+
+
 def _memory_state(machine: Machine, waiter: Access, op: Any) -> str:
-    address, shown = op.source.address, min(op.source.length, lib.SAMPLE_BYTES)
-    value = ffi.unpack(ffi.cast("char *", address), shown).hex(" ") + " ..." * (shown < op.source.length)
+    address = op.source.address
+    value = _shown(ffi.unpack(ffi.cast("char *", address), op.source.length))
     state = f"{waiter.actor} waits on {waiter.place}, which holds {value}"
     write = ffi.new("AccessInfo *")
     if not lib.machine_last_write(machine.handle, address, write):
@@ -57,6 +64,11 @@ def _blocked(core: Core) -> list[Any]:
     )
 
 
+def _queue_of_register(machine: Machine, op: Any) -> Queue | None:
+    region = lib.machine_locate(machine.handle, op.source.address)
+    return Queue(machine, region.device, region.tag) if region.kind == lib.REGION_REGISTERS else None
+
+
 def _queue_states(machine: Machine) -> Iterator[tuple[bool, str]]:
     for pe in range(machine.devices):
         for channel in range(machine.profile.channels):
@@ -73,7 +85,8 @@ def _queue_states(machine: Machine) -> Iterator[tuple[bool, str]]:
 def describe_hang(machine: Machine) -> Finding:
     waiters: list[tuple[Access, Any]] = []
     finished: list[str] = []
-    busy_pes = set()
+    missed: list[str] = []
+    busy_pes, on_empty_queue = set(), False
     for stream in machine.runner.busy(machine.runner.streams.values()):
         busy_pes.add(stream.pe)
         done = []
@@ -81,6 +94,12 @@ def describe_hang(machine: Machine) -> Finding:
             lib.core_audit_waits(core.handle)
             if blocked := _blocked(core):
                 waiters.append((access_of(machine, blocked[0], writes=False), blocked[0]))
+                if queue := _queue_of_register(machine, blocked[0]):
+                    on_empty_queue |= queue.head == queue.tail
+                elif value := core.missed_value(blocked[0].source.length):
+                    missed.append(
+                        f"{core.actor} missed {_shown(value)}, which was overwritten before it looked."
+                    )
             else:
                 done.append(core.index)
         if done:
@@ -97,6 +116,7 @@ def describe_hang(machine: Machine) -> Finding:
     details = _listed(
         [_memory_state(machine, access, op) for access, op in waiters if access.place], "such waits"
     )
+    details += _listed(missed, "such values")
     for (_, line), group in by_line.items():
         if len(group) > 1:
             cores = [
@@ -118,5 +138,6 @@ def describe_hang(machine: Machine) -> Finding:
         accesses=tuple(group[0] for group in by_line.values()),
         place=waiters[0][0].place,
         details=tuple(details),
+        fix=KEEP_THE_FLAG if missed else _STALE_TAIL if on_empty_queue else "",
         harmed=True,
     )

@@ -236,15 +236,19 @@ class Machine:
             lib.host_join(self._handle, stream.handle)
         lib.host_barrier(self._handle, [stream.pe for stream in streams], len(streams))
 
+    def finish(self) -> None:
+        """Runs what is queued, and reports the SDMA writes that nothing has waited for."""
+        self.run()
+        lib.machine_audit_completions(self.handle)
+
     def close(self, *, finish: bool = True) -> None:
         """Frees the machine. With `finish`, queued launches run first, and their errors raise."""
         if self.closed:
             return
-        handle = self.host_handle()
+        self.host_handle()
         try:
             if finish:
-                self.run()
-                lib.machine_audit_completions(handle)
+                self.finish()
         finally:
             self._release()
 

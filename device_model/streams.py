@@ -70,7 +70,7 @@ class Stream:
         lib.launch_end(self.launches.popleft().handle)
         threads, self.threads = self.threads, []
         for core, thread in zip(self.cores, threads, strict=False):
-            core.vector_work.clear()
+            core.forget_work()
             if thread:
                 try:
                     thread.throw()

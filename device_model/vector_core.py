@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable
+from operator import index
 from typing import TYPE_CHECKING, Any
 
 from ._core import ffi, lib
@@ -62,6 +63,7 @@ class Core:
         )
         self.scratchpad = {}
         self.vector_work: deque[tuple[Callable[..., Any], Any, tuple[Any, ...], int]] = deque()
+        self._until: Callable[[bytes], Any] | None = None
         self._footprints = Footprints(self.ub)
         self._own_turn = lib.NEXT_RESUME | actor.id << _NEXT_BITS
         self._port, self._runner = machine.port, machine.runner
@@ -85,6 +87,11 @@ class Core:
             )
         else:
             raise ValueError(_REFUSALS[event >> _NEXT_BITS])
+
+    def forget_work(self) -> None:
+        """When its launch ends, finished or not."""
+        self.vector_work.clear()
+        self._until = None
 
     def finish(self) -> int:
         """Called when the kernel returns. The result is the scheduler's next event."""
@@ -113,11 +120,10 @@ class Core:
 
     def atomic_add(self, addr: int, value: int, n: int = 4) -> None:
         """Adds to an n-byte counter in global memory, past the cache. The sum wraps."""
+        value, n = index(value), index(n)
         if n not in (1, 2, 4, 8) or not -(1 << 8 * n - 1) <= value < 1 << 8 * n:
             raise ValueError(f"cannot add {value} to a counter of {n} bytes; counters have 1, 2, 4 or 8")
-        if event := lib.core_atomic_add(
-            self.handle, self.site or caller_site(), addr, int(value) % (1 << 64), n
-        ):
+        if event := lib.core_atomic_add(self.handle, self.site or caller_site(), addr, value % (1 << 64), n):
             self.pause(event)
 
     def dcci(self, addr: int, n: int = 1) -> None:
@@ -202,17 +208,21 @@ class Core:
         if event := lib.core_sync_all(self.handle, self.site or caller_site()):
             self.pause(event)
 
-    def poll(self, addr: int, n: int, until: Callable[[bytes], Any]) -> bytes:
+    def poll(self, addr: int, n: int, until: Callable[[bytes], Any], *, exact: bool = False) -> bytes:
         """Waits until `until(bytes)` holds for a flag in global memory, read past the cache.
 
         It returns, and counts as having seen, the oldest such value that it could still have seen.
-        `until` is called several times, so it should have no side effect.
+        `until` is called several times, so it should have no side effect. `exact` says that only one value
+        will do, so a write of another that does not follow this poll is a race.
         """
         handle = self.handle
         if event := lib.core_poll_begin(handle, self.site or caller_site(), addr, n):
             self.pause(event)  # does not return
+        if exact:
+            lib.core_poll_exact(handle)
         try:
             while not until(seen := _unpack(lib.core_poll_value(handle, 0), n)):
+                self._until = until
                 if event := lib.core_poll_wait(handle):
                     self.pause(event)
             age = lib.core_poll_ages(handle)
@@ -228,3 +238,10 @@ class Core:
         if event := lib.core_poll_accept(handle, age):
             self.pause(event)
         return seen  # type: ignore[no-any-return]
+
+    def missed_value(self, n: int) -> bytes | None:
+        """At a hang in `poll`: a value that would have ended the wait, but was overwritten first."""
+        ages = range(1, lib.core_poll_ages(self.handle) + 1) if self._until else ()
+        return next(
+            filter(self._until, (_unpack(lib.core_poll_value(self.handle, age), n) for age in ages)), None
+        )

@@ -25,6 +25,7 @@ class Evidence:
 
     def __init__(self, machine: Machine, info: Any) -> None:
         self.info, self.profile = info, machine.profile
+        self.launches_pending = any(stream.launches for stream in machine.runner.streams.values())
         self.raw = [info.access[index] for index in range(info.accesses)]
         first, last = self.raw[0], self.raw[-1]
         self.ordered = first.after_other_issue != last.after_other_issue
@@ -136,8 +137,30 @@ def _uninitialized(e: Evidence) -> Finding:
         summary = f"the engine uses {_field_names(e)} in {e.place}, which nobody wrote"
         return e.finding("uninitialized", summary, "write all 64 bytes of an SQE", harmed=True)
     fix = "write it first, wait for the write that was meant to, or allocate with zero=True"
+    if e.op.kind == lib.OP_HOST_READ and e.launches_pending:
+        fix = "other devices still have launches, and a host read waits only for its own: call synchronize()"
+    elif e.place and e.place.buffer and e.place.buffer.startswith("UB"):
+        fix = "write it first; UB keeps nothing from one launch to the next"
     return e.finding(
         "uninitialized", f"{e.place} is read, but nothing defined has been written there", fix, harmed=True
+    )
+
+
+def _uninitialized_flag(e: Evidence) -> Finding:
+    summary = f"the flag in {e.place} can be read before anything defined is there, and may pass for a signal"
+    return e.finding("uninitialized", summary, "clear it before the launch, or allocate it with zero=True")
+
+
+def _self_overlap(e: Evidence) -> Finding:
+    summary = f"an SQE's source overlaps its destination, {e.place}, and blocks move in any order"
+    return e.finding("race", summary, "copy through a third buffer, or in pieces that do not overlap")
+
+
+def _lost_record(e: Evidence) -> Finding:
+    return e.finding(
+        "lost-notify",
+        "a notify is one bit, so a record can fall on one that is still set, and be lost",
+        "record again only after the wait for the previous record has ended, or use another notify",
     )
 
 
@@ -187,7 +210,9 @@ def _doorbell_value(e: Evidence) -> Finding:
 def _doorbell_empty(e: Evidence) -> Finding:
     summary = f"the doorbell repeats the tail {e.info.found}, so {e.place} is filled but not published"
     return e.finding(
-        "bad-doorbell", summary, "fill the slot at the present tail, and ring with the tail behind it"
+        "bad-doorbell",
+        summary,
+        "fill the slot at the present tail, ring with the tail behind it, and store that tail",
     )
 
 
@@ -262,6 +287,18 @@ def _step_limit(e: Evidence) -> Finding:
     return e.finding("hang", f"the run has not ended after {e.info.expected} operations, which is its limit")
 
 
+def _gave_up(e: Evidence) -> Finding:
+    summary = f"a loop on {e.place} gave up, after {e.info.found} passes with nothing left that could end it"
+    return e.finding(
+        "hang", summary, "a bounded poll that runs out is a failure: find who should write the flag"
+    )
+
+
+def _ub_spin(e: Evidence) -> Finding:
+    summary = f"a loop has loaded {e.place} {e.info.found:,} times, and nothing can change it"
+    return e.finding("hang", summary, "copy the flag in again on each pass, or use core.poll")
+
+
 # Lower ranks explain higher ones: a wrong order makes a wrong entry, which makes a hang.
 _CAUSES: dict[int, tuple[int, Callable[[Evidence], Finding]]] = {
     lib.CAUSE_RACE: (0, _race),
@@ -270,6 +307,9 @@ _CAUSES: dict[int, tuple[int, Callable[[Evidence], Finding]]] = {
     lib.CAUSE_FLAG_NEEDED_EVICTION: (0, _flag_needed_eviction),
     lib.CAUSE_LINE_CONFLICT: (0, _line_conflict),
     lib.CAUSE_WIDENED_WRITE: (0, _widened_write),
+    lib.CAUSE_SELF_OVERLAP: (0, _self_overlap),
+    lib.CAUSE_LOST_RECORD: (0, _lost_record),
+    lib.CAUSE_UNINITIALIZED_FLAG: (0, _uninitialized_flag),
     lib.CAUSE_RING_OVERRUN: (1, _ring_overrun),
     lib.CAUSE_RING_ALIASED: (1, _ring_aliased),
     lib.CAUSE_DOORBELL_OFFSET: (3, _doorbell_offset),
@@ -287,15 +327,38 @@ _CAUSES: dict[int, tuple[int, Callable[[Evidence], Finding]]] = {
     lib.CAUSE_EVENT_NEVER_SET: (3, _event_never_set),
     lib.CAUSE_UNPUBLISHED: (4, _unpublished),
     lib.CAUSE_UNAWAITED: (4, _unawaited),
+    lib.CAUSE_GAVE_UP: (4, _gave_up),
+    lib.CAUSE_UB_SPIN: (5, _ub_spin),
     lib.CAUSE_STEP_LIMIT: (5, _step_limit),
 }
-_SLOT_RACE_RANK = 2  # a lapped ring also races on its slots
+_SIDE_EFFECT_RANK = 2
+_DOORBELL_CAUSES = (
+    lib.CAUSE_RING_OVERRUN,
+    lib.CAUSE_RING_ALIASED,
+    lib.CAUSE_DOORBELL_EMPTY,
+    lib.CAUSE_DOORBELL_UNFILLED,
+)
+
+
+def _rank_of_conflict(machine: Machine, e: Evidence) -> int:
+    """Some conflicts only follow from another finding."""
+    others = [machine.port.finding[index] for index in range(machine.port.findings)]
+    if (
+        e.place and e.place.slot is not None
+    ):  # a lapped ring races on its slots; an early doorbell *is* that race
+        doorbells = [other.cause for other in others if other.cause in _DOORBELL_CAUSES]
+        return _SIDE_EFFECT_RANK * (bool(doorbells) and doorbells[0] != lib.CAUSE_DOORBELL_UNFILLED)
+    ops = [other.access[index].op for other in others for index in range(other.accesses)]
+    garbled = {(op.actor, op.detail) for op in ops if op.kind == lib.OP_FETCH}
+    if any(one.op.kind == lib.OP_SQE and (one.op.actor, one.op.detail) in garbled for one in e.raw):
+        return _SIDE_EFFECT_RANK + 1  # an entry that was fetched wrong may touch anything
+    # A buffer that is refilled too early also races with its last fill, on the same pipe.
+    same_pipe = len(e.raw) == 2 and len({(one.op.actor, one.op.lane) for one in e.raw}) == 1
+    return _SIDE_EFFECT_RANK * same_pipe
 
 
 def worded(machine: Machine, info: Any) -> tuple[int, Finding]:
     """A finding's rank and its words."""
     rank, word = _CAUSES[info.cause]
     evidence = Evidence(machine, info)
-    if not rank and evidence.place and evidence.place.slot is not None:
-        rank = _SLOT_RACE_RANK
-    return rank, word(evidence)
+    return rank or _rank_of_conflict(machine, evidence), word(evidence)

@@ -10,6 +10,7 @@ from .workspace import CHANNEL_INFO, LINE, WORD
 
 _SQE_SIZE = sqe.SQE_SIZE
 _TAIL_AT = CHANNEL_INFO.field("sq_tail").bit_offset // 8
+_TAIL_END = _TAIL_AT + WORD.size
 _HEADER = sqe.LAYOUTS["header_v1"]  # v2 keeps its stream id and task id in the same place
 _IDS_AT, _IDS_END = _HEADER.field("rt_streamid").bit_offset // 8, _HEADER.field("task_id").end // 8
 _NUMBERED = struct.Struct(f"<{_IDS_AT}sHH{_SQE_SIZE - _IDS_END}s")
@@ -20,13 +21,14 @@ _TOKEN_AT = 8  # SHMEM's quiet uses the first word of the same line, and expects
 class Channel:
     """A ring and its doorbell. Only one core at a time may post to it."""
 
-    def __init__(self, core: Core, workspace_address: int, number: int) -> None:
+    def __init__(self, core: Core, workspace_address: int, number: int, unquieted: set[int]) -> None:
         profile = core.machine.profile
         self._core, self.number, self.generation = core, number, profile.generation
-        self._workspace = workspace_address
+        self._workspace, self._unquieted = workspace_address, unquieted
         record = workspace_address + workspace.channel_info_at(number)
-        core.dcci(record)
-        info = CHANNEL_INFO.decode(core.load(record, CHANNEL_INFO.size))
+        # The tail is left out, as another core may be posting.
+        behind_tail = core.load(record + _TAIL_END, CHANNEL_INFO.size - _TAIL_END)
+        info = CHANNEL_INFO.decode(core.load(record, _TAIL_AT) + bytes(WORD.size) + behind_tail)
         self.sq_base, self.sq_depth, self.stream_id = info.sq_base, info.sq_depth, info.stream_id
         self.sq_head = info.sq_head
         """The head at set-up. Task ids count from it, so it is never written back."""
@@ -39,6 +41,8 @@ class Channel:
         self._token = b""
         # `_room` slots are known to be free from `_posted_tail` on.
         self._posted_tail, self._room = -1, 0
+        self.shared = False
+        """If other cores post in between, they may go round exactly once, so the room is never remembered."""
 
     def slot_address(self, slot: int) -> int:
         return self.sq_base + _SQE_SIZE * (slot % self.sq_depth)
@@ -85,6 +89,7 @@ class Channel:
     def ring(self, tail: int) -> None:
         """Publishes every slot before `tail`."""
         self._core.store(self.doorbell_address, WORD.pack(tail % self.sq_depth))
+        self._unquieted.add(self.number)
 
     def store_tail(self, tail: int) -> None:
         core = self._core
@@ -99,7 +104,7 @@ class Channel:
                 self.post(entries[start : start + self.sq_depth - 1])
             return
         first = tail = self.load_tail()
-        if tail != self._posted_tail or self._room < count:
+        if self.shared or tail != self._posted_tail or self._room < count:
             # Waiting for half the ring, not for one slot, keeps a long run from polling at every post.
             self._room = self.wait_for_room(tail, max(count, self.sq_depth // 2))
         for entry in entries:
@@ -121,3 +126,4 @@ class Channel:
     def await_flag(self) -> None:
         """A token is never used twice, so the flag needs no clearing and a late one fools nobody."""
         self._core.poll(self.done_flag + _TOKEN_AT, 8, self._token.__eq__)
+        self._unquieted.discard(self.number)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from ..device_model import Core
+from ..device_model.buffers import as_bytes
 from .sdma import check_size
 
 _BLOCK = 512
@@ -60,13 +61,15 @@ class Mte:
 
     def put_word(self, dst: int, data: bytes, pe: int) -> None:
         """Writes up to 32 bytes past the cache, so that neighbours in the same line are safe."""
-        core, target = self._core, self._on(pe, dst)
+        core, target, data = self._core, self._on(pe, dst), bytes(as_bytes(data))
         if not 0 < len(data) <= _WORD_AREA:
             raise ValueError(f"a word has 1 to {_WORD_AREA} bytes, not {len(data)}")
         core.store(self._word, data)
         core.sync("S_MTE3", self._event)  # a scalar write to UB is not ordered before a copy by itself
         core.copy(target, self._word, len(data))
         core.sync("MTE3_S", self._event)  # the next call stores to the same word
+        if core.machine.profile.remote_write_needs_fence:
+            core.fence()  # the next call may write the same word
 
     def quiet(self) -> None:
         self._core.pipe_barrier()

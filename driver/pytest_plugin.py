@@ -34,13 +34,18 @@ def open_world(item: pytest.Item) -> worlds.World:
     return worlds.open(*(marker.args if marker else ()), **options)
 
 
-def close_world(item: pytest.Item, world: worlds.World) -> None:
-    """Raises `Hazard` for each finding that the marker does not expect, even one that the test caught."""
+def _expected(item: pytest.Item) -> set[str]:
     marker = item.get_closest_marker("sqe_world")
     listed = marker.kwargs.get("expect", ()) if marker else ()
-    expected = {listed} if isinstance(listed, str) else set(listed)
+    return {listed} if isinstance(listed, str) else set(listed)
+
+
+def judge_world(item: pytest.Item, world: worlds.World) -> None:
+    """Raises `Hazard` for each finding that the marker does not expect, even one that the test caught."""
+    expected = _expected(item)
     with contextlib.suppress(Hazard):  # its findings are judged below, with the rest
-        world.close()
+        if not world.machine.closed:
+            world.machine.finish()
     findings = [finding for finding in world.findings if finding.severity != "note"]
     if unexpected := [finding for finding in findings if finding.kind not in expected]:
         raise Hazard(unexpected, "to test for one, list its kind in @pytest.mark.sqe_world(expect=...)")
@@ -66,16 +71,19 @@ def sqe_world(request: pytest.FixtureRequest) -> Iterator[worlds.World]:
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     """Judges the world within the test, so that a finding is a failure and not a teardown error."""
     __tracebackhide__ = True
-    if (world := item.stash.get(WORLD, None)) is None:
-        return (yield)
     try:
-        yield
-        close_world(item, world)
+        try:
+            yield
+        except Hazard as hazard:
+            if WORLD not in item.stash or {finding.kind for finding in hazard.findings} - _expected(item):
+                raise
+        if WORLD in item.stash:  # the test itself may have asked for it
+            judge_world(item, item.stash[WORLD])
     except BaseException:
-        command = shlex.join(["pytest", node_path(item), f"--sqe-seed={world.machine.seed}"])
-        item.add_report_section("call", "sqekit", f"Repeat this run with: {command}")
+        if WORLD in item.stash:
+            command = shlex.join(["pytest", node_path(item), f"--sqe-seed={item.stash[WORLD].machine.seed}"])
+            item.add_report_section("call", "sqekit", f"Repeat this run with: {command}")
         raise
-    return None
 
 
 @pytest.hookimpl(wrapper=True)

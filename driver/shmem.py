@@ -30,16 +30,17 @@ def _signed(word: bytes) -> int:
 
 
 def _word(value: int, n: int) -> bytes:
+    value, n = operator.index(value), operator.index(n)
     if n not in (4, 8) or not -(1 << 8 * n - 1) <= value < 1 << 8 * n - 1:
         raise ValueError(f"a signal is a signed number of 4 or 8 bytes; {value} is not one of {n}")
-    return int(value).to_bytes(n, "little", signed=True)
+    return value.to_bytes(n, "little", signed=True)
 
 
 class Shmem:
     """As in SHMEM, a signal does not wait for earlier transfers: put, quiet, and then signal."""
 
-    def __init__(self, world: World, core: Core) -> None:
-        self._world, self._core = world, core
+    def __init__(self, world: World, core: Core, unquieted: set[int]) -> None:
+        self._world, self._core, self._unquieted = world, core, unquieted
         self._has_channel = core.index < world.profile.channels
 
     def _engine(self, n: int, writes_remotely: bool) -> Sdma | Mte:
@@ -54,10 +55,10 @@ class Shmem:
         self._engine(n, writes_remotely=False).get_nbi(dst, src, n, pe)
 
     def quiet(self) -> None:
-        """Waits for both engines."""
+        """Waits for MTE, and for each channel that this core has rung since that channel's last quiet."""
         self._world.mte(self._core).quiet()
-        if self._has_channel:
-            self._world.sdma(self._core).quiet()
+        for channel in sorted(self._unquieted):
+            self._world.sdma(self._core, channel=channel).quiet()
 
     def signal(self, addr: int, value: int, pe: int, op: Literal["set", "add"] = "set", n: int = 4) -> None:
         """Sets, or atomically adds to, the signed n-byte word at `addr` on `pe`."""
@@ -74,7 +75,9 @@ class Shmem:
         if compare not in _COMPARISONS:
             raise ValueError(f"unknown comparison {compare!r}; choose from {' '.join(_COMPARISONS)}")
         holds, wanted = _COMPARISONS[compare], _signed(_word(value, n))
-        return _signed(self._core.poll(addr, n, lambda word: holds(_signed(word), wanted)))
+        return _signed(
+            self._core.poll(addr, n, lambda word: holds(_signed(word), wanted), exact=compare == "==")
+        )
 
     def barrier_all(self) -> None:
         """Every core of the launch on every PE meets here. It drains pipes, but no SDMA queue or cache."""

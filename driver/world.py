@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable
 from os import PathLike
 from types import TracebackType
@@ -27,6 +28,7 @@ class World:
         self.launch, self.synchronize, self.timeline = machine.launch, machine.synchronize, machine.timeline
         size = min(_DEFAULT_SCRATCH_BYTES, self.profile.ub_bytes)
         self._scratch = Scratch(self.profile.ub_bytes - size, size, _DEFAULT_EVENT_ID)
+        self._unquieted: defaultdict[object, set[int]] = defaultdict(set)  # by core, from launch to launch
         self.workspace = self.malloc(workspace.SIZE, name="workspace")
         machine.services["workspace"] = self.workspace  # native kernels get only a core
         for pe, buffer in enumerate(self.workspace):
@@ -92,10 +94,16 @@ class World:
                     f"{core.actor} cannot have {queues} queue(s) from channel {first} on: "
                     f"a device has channels 0 to {self.profile.channels - 1}"
                 )
-            base = self.workspace[core.pe]
-            core.scratchpad[key] = Sdma(
-                core, [Channel(core, base, number) for number in range(first, first + queues)]
-            )
+            channels = [self._channel(core, number) for number in range(first, first + queues)]
+            for own in channels:
+                own.shared |= channel is not None
+            core.scratchpad[key] = Sdma(core, channels)
+        return core.scratchpad[key]  # type: ignore[no-any-return]
+
+    def _channel(self, core: Core, number: int) -> Channel:
+        key = self, number
+        if key not in core.scratchpad:
+            core.scratchpad[key] = Channel(core, self.workspace[core.pe], number, self._unquieted[core.actor])
         return core.scratchpad[key]  # type: ignore[no-any-return]
 
     def mte(
@@ -119,7 +127,7 @@ class World:
     def shmem(self, core: Core) -> Shmem:
         """The core's signals, barrier, and transfers that pick their engine."""
         self._check_own(core)
-        return Shmem(self, core)
+        return Shmem(self, core, self._unquieted[core.actor])
 
     def close(self) -> None:
         self.machine.close()

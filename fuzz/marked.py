@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from ..driver.pytest_plugin import WORLD, close_world, node_path, open_world
+from ..driver.pytest_plugin import WORLD, judge_world, node_path, open_world
 from .errors import UsageError
 from .exploration import explore, replay
 from .failure import Failure
@@ -41,7 +41,7 @@ def _repeatable(item: pytest.Function) -> Callable[[], None]:
             return
         world = open_world(item)
         item.obj(**arguments | {_FIXTURE: world})
-        close_world(item, world)
+        judge_world(item, world)
 
     return test
 

@@ -38,7 +38,8 @@ enum {
     CAUSE_WIDENED_WRITE, CAUSE_UNINITIALIZED, CAUSE_OUT_OF_BOUNDS, CAUSE_RING_OVERRUN, CAUSE_RING_ALIASED,
     CAUSE_DOORBELL_OFFSET, CAUSE_DOORBELL_VALUE, CAUSE_DOORBELL_EMPTY, CAUSE_DOORBELL_UNFILLED,
     CAUSE_BROKEN_RULE, CAUSE_REMOTE_WRITE, CAUSE_TASK_ID, CAUSE_UNPUBLISHED, CAUSE_UNAWAITED,
-    CAUSE_EVENT_LEFT_SET, CAUSE_EVENT_NEVER_SET, CAUSE_EVENT_ALIAS, CAUSE_INJECTED_FAULT, CAUSE_STEP_LIMIT
+    CAUSE_EVENT_LEFT_SET, CAUSE_EVENT_NEVER_SET, CAUSE_EVENT_ALIAS, CAUSE_INJECTED_FAULT, CAUSE_STEP_LIMIT,
+    CAUSE_UNINITIALIZED_FLAG, CAUSE_SELF_OVERLAP, CAUSE_LOST_RECORD, CAUSE_GAVE_UP, CAUSE_UB_SPIN
 };
 
 enum { QUEUE_RUNNING, QUEUE_STALLED, QUEUE_FAILING, QUEUE_HALTED };
@@ -177,6 +178,7 @@ int core_finish(Core *c);
 /* A poll: begin, then wait until the present value satisfies, then accept the oldest one that does.
    Accepting age -1 gives the poll up. */
 int core_poll_begin(Core *c, int64_t site, int64_t address, int64_t length);
+void core_poll_exact(Core *c); /* no other value would do, so it must stay until it has been seen */
 int core_poll_wait(Core *c);
 int core_poll_ages(Core *c);
 char *core_poll_value(Core *c, int age);

@@ -16,11 +16,6 @@ static bool is_known(const Access *a, const View *view, const Cell *cell, const 
     return false;
 }
 
-static bool is_defined(const Access *a, const Cell *cell)
-{
-    return cell->write ? !cell->undefined : a->region->zeroed;
-}
-
 /* Whether some write of the present value is over at `view`. Unordered repeats of it then do no harm. */
 static bool value_is_known(const Access *a, const View *view, const Cell *cell)
 {
@@ -71,7 +66,7 @@ static bool follows_writes(Access *a, const View *view, int cause, Cell *cell, u
             continue;
         follows = false;
         bool dirty = mark->kind == MARK_DIRTY, value_known = value_is_known(a, view, cell);
-        bool harmless = dirty ? mark->op->repeats && is_defined(a, cell) && (last_known || value_known) : value_known;
+        bool harmless = dirty ? mark->op->repeats && is_defined(a->region, cell) && (last_known || value_known) : value_known;
         FindingInfo *finding = conflict(a, cause, harmless, mark->op, address, length);
         if (dirty && finding && finding->cause != CAUSE_RACE)
             sample(finding, AT(address), stored_bytes(mark->op, address));
@@ -111,7 +106,7 @@ static Cell *read_rule(Access *a, Cell *cell, uint64_t address, uint32_t length)
 {
     if (a->filled && holds_own_store(a, cell))
         return with_mark(a, cell, MARK_READ);
-    a->met_undefined |= !is_defined(a, cell);
+    a->met_undefined |= !is_defined(a->region, cell);
     if (follows_writes(a, a->view, CAUSE_RACE, cell, address, length) && a->filled)
         follows_writes(a, a->filled, CAUSE_STALE_LOAD, cell, address, length);
     return with_mark(a, cell, MARK_READ);
@@ -133,7 +128,7 @@ static bool writes_same_bytes(Access *a, const uint8_t *others, uint64_t address
 /* Reports what a write fails to follow. Returns whether it only repeats the present value. */
 static bool judge_write(Access *a, Cell *cell, uint64_t address, uint32_t length)
 {
-    bool defined = is_defined(a, cell), repeats = a->op->repeats && defined, equal = false;
+    bool defined = is_defined(a->region, cell), repeats = a->op->repeats && defined, equal = false;
     Op *last = cell->write;
     if (!is_known(a, a->view, cell, last) && !(last->atomic && a->op->atomic)) {
         equal = !last->atomic && writes_same_bytes(a, AT(address), address, length);
@@ -221,7 +216,7 @@ static Cell *written(Access *a, Cell *cell, uint64_t address, uint32_t length, b
 static Cell *write_rule(Access *a, Cell *cell, uint64_t address, uint32_t length)
 {
     a->by_value = a->op->widening;
-    if (a->op->widening && cell->write && is_defined(a, cell) && !all_bytes_are(AT(address), length, 0))
+    if (a->op->widening && cell->write && is_defined(a->region, cell) && !all_bytes_are(AT(address), length, 0))
         conflict(a, CAUSE_WIDENED_WRITE, false, cell->write, address, length);
     return written(a, cell, address, length, judge_write(a, cell, address, length));
 }
@@ -237,7 +232,7 @@ static Cell *record_rule(Access *a, Cell *cell, uint64_t address, uint32_t lengt
     if (cell->write == a->op)
         return cell;
     consult(a, address, length);
-    bool repeats = a->op->cached && is_defined(a, cell) && !memcmp(stored_bytes(a->op, address), AT(address), length);
+    bool repeats = a->op->cached && is_defined(a->region, cell) && !memcmp(stored_bytes(a->op, address), AT(address), length);
     return written(a, cell, address, length, repeats);
 }
 

@@ -43,7 +43,7 @@ static int refuse(Core *c, Op *op, int reason)
 
 static void scalar_flag_read(Core *c, Op *op, int age)
 {
-    flag_read(c->m, c, op, op->source, op->info.source, age);
+    flag_read(c, op, op->info.source, age);
     view_join(c->m, &c->view, &op->view);
 }
 
@@ -59,12 +59,19 @@ int core_load(Core *c, int64_t site, int64_t address, int64_t length)
         return conclude(c, op);
     Span span = op->info.source;
     uint8_t *out = result_bytes(m, span.length);
+    op->info.flags = region->info.kind == REGION_REGISTERS;
+    if (region != c->ub)
+        spin_note_read(c, op, region);
     if (region == c->ub || region->info.kind == REGION_REGISTERS) {
         memcpy(out, AT(span.address), span.length);
         memory_read(m, op, region, span);
-        if ((op->info.flags = region != c->ub)) {
-            scalar_flag_read(c, op, 0);
+        if (op->info.flags) {
+            int age = flag_oldest_age(c, op);
+            if (age)
+                flag_value(m, op, age, out);
+            scalar_flag_read(c, op, age);
         } else {
+            spin_note_ub_load(c, op);
             op->view.local[LANE_UB_STORE] = c->ub_stores;
             if (check_read(m, op, region, span, NULL))
                 check_defined(m, op, region, span);
@@ -72,8 +79,6 @@ int core_load(Core *c, int64_t site, int64_t address, int64_t length)
     } else {
         cache_load(c, op, region, out);
     }
-    if (region != c->ub)
-        spin_note_read(c, op, region);
     return conclude(c, op);
 }
 
@@ -216,13 +221,18 @@ int core_poll_begin(Core *c, int64_t site, int64_t address, int64_t length)
     return NEXT_CONTINUE;
 }
 
+void core_poll_exact(Core *c)
+{
+    c->poll->exact = true;
+}
+
 char *core_poll_value(Core *c, int age)
 {
     Span span = c->poll->info.source;
     memory_read(c->m, c->poll, c->poll->source, span);
     if (!age)
         return (char *)AT(span.address);
-    flag_value(c->poll, age, result_bytes(c->m, span.length));
+    flag_value(c->m, c->poll, age, result_bytes(c->m, span.length));
     return c->m->port.bytes;
 }
 
@@ -236,20 +246,19 @@ int core_poll_wait(Core *c)
     return core_yield(c);
 }
 
-/* A loop around a poll that any value satisfies must see the newest one in the end. */
 int core_poll_ages(Core *c)
 {
-    return c->spin.watching ? 0 : flag_ages(c->m, c->poll);
+    return c->poll ? flag_ages(c, c->poll) : 0;
 }
 
 static void poll_acquire(Core *c, int age)
 {
     Op *op = c->poll;
     c->poll = NULL;
-    if (c->m->config.check && !age)
-        check_defined(c->m, op, op->source, op->info.source);
-    scalar_flag_read(c, op, age);
     spin_note_read(c, op, op->source);
+    scalar_flag_read(c, op, age);
+    if (op->exact)
+        check_read(c->m, op, op->source, op->info.source, NULL);
 }
 
 int core_poll_accept(Core *c, int age)

@@ -12,6 +12,14 @@ static bool could_be_missed(const Access *a, const Cell *cell)
     return cell->past && !is_known(a, a->view, cell, cell->write);
 }
 
+/* The state before a moment, as far as the reader may go back. *bytes follows it. */
+static const Cell *cell_before(const Access *a, const Cell *cell, uint64_t moment, uint64_t address, const uint8_t **bytes)
+{
+    for (*bytes = AT(address); could_be_missed(a, cell) && cell->past->moment >= moment; cell = cell->past->cell)
+        *bytes = past_bytes(cell->past, address);
+    return cell;
+}
+
 /* The oldest state that the reader could have seen and that gives the same bytes. */
 static const Cell *oldest_alike(Access *a, const Cell *cell, uint64_t address, uint32_t length)
 {
@@ -39,9 +47,8 @@ static void acquire(Access *a, Op *write)
 static Cell *sight_rule(Access *a, Cell *cell, uint64_t address, uint32_t length)
 {
     Machine *m = a->m;
-    const Cell *seen = a->age ? cell : oldest_alike(a, cell, address, length);
-    for (int age = 0; age < a->age; age++)
-        seen = seen->past->cell;
+    const uint8_t *bytes;
+    const Cell *seen = a->before ? cell_before(a, cell, a->before, address, &bytes) : oldest_alike(a, cell, address, length);
     Op *write = seen->write;
     Sighting *sighting = &a->op->info.sighting;
     bool stale = is_known(a, a->view, seen, write);
@@ -90,8 +97,10 @@ static Cell *witness_rule(Access *a, Cell *cell, uint64_t address, uint32_t leng
     /* A write that was seen may have been replaced since, and the reader must never go back behind it. */
     if (a->region->info.kind == REGION_HEAP && could_be_missed(a, cell)) {
         Cell *older = witness_rule(a, past->cell, address, length);
-        if (older != past->cell)
+        if (older != past->cell) {
             past = past_new(m, older, past->bytes, past->offset, past->length, UINT16_MAX);
+            past->moment = cell->past->moment;
+        }
     }
     bool witnessed = needs_witness(a, cell);
     if (!witnessed && past == cell->past)
@@ -114,45 +123,102 @@ static Block *flag_rule(Access *a, Block *block, uint64_t base, uint32_t low, ui
     return witnessed;
 }
 
-/* Joins what was learnt into op->view. Age 0 stands for the oldest write of the present value. */
-static void flag_read(Machine *m, Core *c, Op *op, Region *region, Span span, int age)
+/* On a device, a flag that nobody has cleared may hold just the value that the reader waits for. */
+static bool could_see_only_undefined(const Access *a, Span span)
 {
+    for (uint64_t row = 0; row < span.rows; row++) {
+        uint64_t start = span.address + row * span.stride, stop = start + span.length, end;
+        for (uint64_t address = start; address < stop; address = end) {
+            const uint8_t *bytes;
+            const Cell *oldest = cell_before(a, shadow_cell(a->region, address, &end), 0, address, &bytes);
+            if (!looks_undefined(a->region, oldest, bytes, span_of(address, MIN(end, stop) - address)))
+                return false;
+        }
+    }
+    return true;
+}
+
+/* A loop must see each new value in the end, so a core gets one earlier state of a flag at most twice.
+   A floor is twice that state's moment, plus the times seen. Flags that share one only move on sooner. */
+static uint64_t *flag_floor(Core *c, const Op *op)
+{
+    return &c->flag_floor[(op->info.source.address * 0x9E3779B97F4A7C15u >> 32) % FLAG_FLOORS];
+}
+
+/* Joins what was learnt into op->view. Age 0 stands for the oldest write of the present value. */
+static void flag_read(Core *c, Op *op, Span span, int age)
+{
+    Machine *m = c->m;
     if (!m->config.check)
         return;
+    Access a = {m, op, &op->view, op->source, .block_rule = flag_rule, .before = age ? m->moments.item[age - 1] : 0};
+    if (!op->source->zeroed && could_see_only_undefined(&a, op->info.source))
+        report(m, CAUSE_UNINITIALIZED_FLAG, SEVERITY_ERROR, NULL, op, span);
     op->info.sighting = (Sighting){.stale = true};
-    shadow_visit(&(Access){m, op, &op->view, region, .block_rule = flag_rule, .age = age}, span);
-    if (region->info.kind != REGION_REGISTERS)
+    shadow_visit(&a, span);
+    if (op->source->info.kind != REGION_REGISTERS)
         c->sighting = op->info.sighting;
-}
-
-/* How many earlier values a poll could have seen. Bytes from several writes offer none, since an
-   arbitrary mix of their pasts might be one that no schedule gives. */
-static int flag_ages(Machine *m, Op *poll)
-{
-    Range range = span_hull(poll->info.source);
-    if (!m->config.check || range.low / BLOCK_BYTES != (range.high - 1) / BLOCK_BYTES)
-        return 0;
-    Access a = {m, poll, &poll->view, poll->source};
-    uint64_t end;
-    const Cell *first = shadow_cell(poll->source, range.low, &end);
-    int ages = INT_MAX;
-    for (uint64_t address = range.low; address < range.high; address = end) {
-        const Cell *cell = shadow_cell(poll->source, address, &end), *beside = first;
-        int age = 0;
-        for (; age < ages && cell->write == beside->write && could_be_missed(&a, cell); age++)
-            cell = cell->past->cell, beside = beside->past->cell;
-        ages = age;
+    if (age) {
+        *flag_floor(c, op) = MAX(*flag_floor(c, op), 2 * a.before) + 1;
+        spin_disturb(c);
     }
-    return ages;
 }
 
-static void flag_value(Op *poll, int age, uint8_t *out)
+static void moment_insert(Machine *m, uint64_t moment)
 {
-    Range range = span_hull(poll->info.source);
+    size_t at = m->moments.count;
+    while (at && m->moments.item[at - 1] < moment)
+        at--;
+    if (at && m->moments.item[at - 1] == moment)
+        return;
+    PUSH(m, m->moments, 0);
+    memmove(m->moments.item + at + 1, m->moments.item + at, (m->moments.count - 1 - at) * sizeof moment);
+    m->moments.item[at] = moment;
+}
+
+/* How many earlier states of its bytes a read could have seen. Each is one that memory really had. */
+static int flag_ages(Core *c, Op *op)
+{
+    enum { LONGEST_WITH_AGES = 8 * BLOCK_BYTES };
+    Machine *m = c->m;
+    Range range = span_hull(op->info.source);
+    if (!m->config.check || range.high - range.low > LONGEST_WITH_AGES)
+        return 0;
+    Access a = {m, op, &op->view, op->source};
+    uint64_t earliest = *flag_floor(c, op) / 2;
+    m->moments.count = 0;
     for (uint64_t address = range.low, end; address < range.high; address = end) {
-        const Past *past = shadow_cell(poll->source, address, &end)->past;
-        for (int step = 1; step < age; step++)
-            past = past->cell->past;
-        memcpy(out + (address - range.low), past_bytes(past, address), MIN(end, range.high) - address);
+        const Cell *cell = shadow_cell(op->source, address, &end);
+        uint64_t moment = UINT64_MAX;
+        for (; could_be_missed(&a, cell); cell = cell->past->cell)
+            moment_insert(m, moment = cell->past->moment);
+        /* What these bytes were before this write is forgotten, so no others may go back behind it. */
+        if (!is_known(&a, a.view, cell, cell->write))
+            earliest = MAX(earliest, moment);
+    }
+    while (m->moments.count && m->moments.item[m->moments.count - 1] < earliest)
+        m->moments.count--;
+    return m->moments.count;
+}
+
+/* For a small read that comes with no test of its value. A loop of them meets each value in turn, as a poll
+   does. A scheduler outside gets the present value, and reaches the others by reading sooner. */
+static int flag_oldest_age(Core *c, Op *op)
+{
+    Range range = span_hull(op->info.source);
+    bool small = op->info.source.rows == 1 && units_in(range, atomic_bytes(c->m, range)) == 1;
+    return small && !c->m->port.external_scheduler ? flag_ages(c, op) : 0;
+}
+
+/* Call after flag_ages. */
+static void flag_value(Machine *m, Op *op, int age, uint8_t *out)
+{
+    Access a = {m, op, &op->view, op->source};
+    Range range = span_hull(op->info.source);
+    for (uint64_t address = range.low, end; address < range.high; address = end) {
+        const uint8_t *bytes = AT(address);
+        const Cell *cell = shadow_cell(op->source, address, &end);
+        cell_before(&a, cell, m->moments.item[age - 1], address, &bytes);
+        memcpy(out + (address - range.low), bytes, MIN(end, range.high) - address);
     }
 }

@@ -62,6 +62,7 @@ void launch_start(Launch *launch)
         c->sighting = (Sighting){0};
         Op *start = core_op(c, OP_START, launch->site, LANE_S);
         start->info.trigger = launch->serial;
+        c->ub->launched_at = start->issued.tick;
         journal_issued(m, start);
         op_release(m, start);
         core_update(c);
@@ -97,6 +98,7 @@ void launch_end(Launch *launch)
         if (c->poll)
             journal_issued(m, c->poll); /* a poll is otherwise journaled only when it succeeds */
         op_assign(m, &c->poll, NULL);
+        c->spin.idle_passes = 0; /* it has not given up */
         spin_forget(c);
         core_join_pipes(c);
         core_retire(c);

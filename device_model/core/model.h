@@ -58,7 +58,7 @@ typedef struct Op {
     uint32_t references;
     Epoch issued, done; /* a cached store is done at its flush, and NEVER until then */
     int32_t flushed_at; /* the scalar tick of that flush */
-    bool cached, atomic, landed, started, by_host, audited;
+    bool cached, atomic, landed, started, by_host, audited, exact;
     bool repeats;       /* it writes the bytes that were there */
     bool widening;      /* the bytes that a minimum transfer size adds to a write */
     bool seen_is_done;  /* whoever sees its write may conclude that all of it is over */
@@ -88,7 +88,14 @@ enum { MARK_READ, MARK_WRITE, MARK_ORIGIN, MARK_WITNESS, MARK_DIRTY, MARK_HOLD }
    WITNESS: a flag read at `by` saw `op` land here. DIRTY: a store still in a cache.
    HOLD: a write-back may restore these bytes from a cached copy. */
 typedef struct { Op *op; Epoch by; int kind; } Mark;
-typedef struct Past { uint32_t references, depth; struct Cell *cell; uint16_t offset, length; uint8_t bytes[]; } Past;
+/* What some bytes were until the step `moment`. */
+typedef struct Past {
+    uint32_t references, depth;
+    struct Cell *cell;
+    uint64_t moment;
+    uint16_t offset, length;
+    uint8_t bytes[];
+} Past;
 /* The history of some bytes. Cells and blocks never change, so equal histories share one. */
 typedef struct Cell {
     uint32_t references, marks;
@@ -112,7 +119,7 @@ struct Access {
     BlockRule *block_rule;  /* replaces the cell rule where more than the bytes accessed change */
     const View *filled;     /* when a load's line was fetched */
     Span span, incoming;    /* the bytes accessed and, if known, those being written */
-    int age;
+    uint64_t before;        /* a flag read sees memory as it was before this moment; 0 is the present */
     bool met_undefined;
     Range consulted;        /* the block's bytes on which the rule's outcome depends */
     bool unrepeatable;
@@ -130,7 +137,14 @@ static void consult(Access *a, uint64_t address, uint32_t length);
 
 /* memory.c */
 typedef struct Queue Queue;
-struct Region { RegionInfo info; bool zeroed; Block **shadow; Range touched; Queue *queue; };
+struct Region {
+    RegionInfo info;
+    bool zeroed;
+    int32_t launched_at; /* of a UB: its core's tick at the latest launch. What was written earlier is undefined */
+    Block **shadow;
+    Range touched;
+    Queue *queue;
+};
 static uint64_t resolve(Machine *m, int device, uint64_t address);
 static uint64_t device_base(Machine *m, int device);
 static Region *region_new(Machine *m, int kind, uint64_t base, uint64_t size, int tag, bool zeroed);
@@ -151,12 +165,17 @@ static void record_write(Machine *m, Op *op, Region *region, Span span);
 
 /* undefined.c */
 static uint64_t undefined_bytes(Machine *m, Region *region, Span span);
+static bool is_defined(const Region *region, const Cell *cell);
+static bool looks_undefined(Region *region, const Cell *cell, const uint8_t *bytes, Span span);
 static void check_defined(Machine *m, Op *reader, Region *region, Span span);
 static void undefined_note(Machine *m, Region *region, Span source, Span target);
 static void undefined_pass_on(Machine *m, Op *op, Region *target);
 
 /* flags.c */
-static void flag_read(Machine *m, Core *c, Op *op, Region *region, Span span, int age);
+enum { FLAG_FLOORS = 64 };
+static void flag_read(Core *c, Op *op, Span span, int age);
+static int flag_oldest_age(Core *c, Op *op);
+static void flag_value(Machine *m, Op *op, int age, uint8_t *out);
 
 /* findings.c */
 static FindingInfo *report(Machine *m, int cause, int severity, Op *first, Op *second, Span place);
@@ -175,6 +194,7 @@ static int core_yield(Core *c);
 /* transfer.c */
 enum { WHOLE = 0, TORN_BYTES = 32 };
 static uint64_t atomic_bytes(Machine *m, Range range);
+static uint64_t units_in(Range range, uint64_t unit);
 static void transfer_prepare(Machine *m, Op *op);
 static uint64_t transfer_variants(Machine *m, Op *op);
 static void transfer_land(Machine *m, Core *c, Op *op, uint64_t variant);
@@ -234,9 +254,10 @@ static int pipe_run(Core *c, int pipe, Op *op, uint64_t variant);
 typedef struct { Range range; Core *core; } Watch;
 typedef struct {
     Op *anchor;
-    uint64_t since, patience;
+    uint64_t since, patience, idle_passes;
     Range hull;
-    bool watching, disturbed, parked, on_flags;
+    bool watching, disturbed, parked, on_flags, on_data;
+    struct { int64_t site; uint64_t address, count; int32_t tick; } ub_load;
     int watches;
     VECTOR(int) devices;
 } Spin;
@@ -244,6 +265,8 @@ static void watch_add(Core *c, Region *region, Range range);
 static void watch_clear(Core *c);
 static void watchers_wake(Machine *m, Op *op, Region *region, Range range);
 static void spin_note_read(Core *c, Op *op, Region *region);
+static void spin_note_ub_load(Core *c, Op *op);
+static void spin_disturb(Core *c);
 static void spin_forget(Core *c);
 static void spin_note_progress(Core *c);
 static bool spinners_revive(Machine *m);
@@ -263,6 +286,7 @@ struct Core {
     Cache cache;
     Spin spin;
     Sighting sighting;
+    uint64_t flag_floor[FLAG_FLOORS];
     Counters counters;
     Event event[EVENTS];
 };
@@ -288,7 +312,14 @@ struct Queue {
     OpList entries;
     Op *last_write;
 };
-typedef struct { int id; uint32_t value; View view; uint64_t recorded_by; } Notify;
+typedef struct {
+    int id;
+    uint32_t value;
+    View view;
+    uint64_t recorded_by;
+    Op *record, *wait; /* of a one-bit notify: the latest record, and the latest wait that cleared it */
+    bool record_too_early;
+} Notify;
 static Queue *queue_open(Machine *m, int device, int channel);
 static void queue_update(Machine *m, Queue *q);
 static void ring_written(Machine *m, Op *op, Region *ring, Span span, const uint8_t *bytes);
@@ -304,6 +335,7 @@ static void journal_notify(Machine *m, int what, int device, const Op *op);
 static bool notify_ready(Machine *m, int device, const Op *wait);
 static void notify_take(Machine *m, int device, Op *wait, View *view);
 static void notify_record(Machine *m, int device, Op *record);
+static void notify_audit(Machine *m, int device, const Op *wait);
 static void reduce(int opcode, uint8_t *target, const uint8_t *source, uint64_t length);
 
 /* machine.c */
@@ -344,6 +376,7 @@ struct Machine {
     struct { bool undefined, polled; Op *write; Past *past; } draft;
     VECTOR(Mark) draft_marks;
     VECTOR(Op *) seen;
+    VECTOR(uint64_t) moments; /* by age, from 1 */
     VECTOR(Range) undefined;
     struct { uint64_t larger, smaller; } covers[COVERS];
 };

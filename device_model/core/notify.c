@@ -61,14 +61,37 @@ static void notify_reset(Machine *m, Notify *notify)
     view_drop(m, &notify->view);
 }
 
+/* Two records before a wait count once. That matters when a further wait needs the second. */
+static void notify_audit(Machine *m, int device, const Op *wait)
+{
+    Notify *notify = notify_of(m, device, wait);
+    if (notify->record_too_early && notify->wait)
+        report(m, CAUSE_LOST_RECORD, SEVERITY_ERROR, notify->wait, notify->record, (Span){0});
+}
+
+static void check_record(Machine *m, Notify *notify, Op *record)
+{
+    if (notify->record && !view_knows(&record->view, notify->record->done))
+        report(m, CAUSE_LOST_RECORD, SEVERITY_ERROR, notify->record, record, (Span){0});
+    else if (!notify->value)
+        notify->record_too_early = notify->wait && !view_knows(&record->view, notify->wait->done);
+    else
+        notify->record_too_early = true;
+    op_assign(m, &notify->record, record);
+}
+
 static void notify_take(Machine *m, int device, Op *wait, View *view)
 {
     Notify *notify = notify_of(m, device, wait);
     journal_notify(m, JOURNAL_WROTE, device, wait);
     journal(m, JOURNAL_SAW, wait, (Span){0}, notify->recorded_by);
     view_join(m, view, &notify->view);
-    if (!v2_entry(m, wait) || v2_entry(m, wait)->clr_flag)
+    if (!v2_entry(m, wait) || v2_entry(m, wait)->clr_flag) {
+        if (notify->record && notify->recorded_by == notify->record->info.serial)
+            notify_audit(m, device, wait);
+        op_assign(m, &notify->wait, wait);
         notify_reset(m, notify);
+    }
     notify_changed(m, device);
 }
 
@@ -92,7 +115,11 @@ static void notify_record(Machine *m, int device, Op *record)
     Notify *notify = notify_of(m, device, record);
     bool counting = entry && entry->cnt_flag;
     journal_notify(m, JOURNAL_WROTE, device, record);
+    if (m->config.check && !counting && !(entry && entry->clr_flag))
+        check_record(m, notify, record);
     if (entry && entry->clr_flag) {
+        op_assign(m, &notify->record, NULL);
+        op_assign(m, &notify->wait, NULL);
         notify_reset(m, notify);
     } else if (counting || !notify->value) { /* a second record of a set bit tells the waiter nothing */
         View finished = record->view;

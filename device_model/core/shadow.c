@@ -36,7 +36,7 @@ static void cell_release(Machine *m, Cell *cell)
 static Past *past_new(Machine *m, Cell *cell, const uint8_t *bytes, uint32_t offset, uint32_t length, uint32_t keep)
 {
     Past *past = pool_take(m, sizeof *past + length);
-    *past = (Past){0, cell->past ? cell->past->depth + 1 : 1, cell_hold(cell), offset, length};
+    *past = (Past){0, cell->past ? cell->past->depth + 1 : 1, cell_hold(cell), m->port.steps + 1, offset, length};
     memcpy(past->bytes, bytes, length);
     if (past->depth >= 2 * keep) {
         Past *last = past;

@@ -2,6 +2,7 @@
    too, but it may be a bounded loop, so it is only given up after many passes with all else idle. */
 
 enum { MOST_WATCHES = 256, FEWEST_IDLE_ROUNDS = 4, FLAG_PASSES = 2000, PLAIN_PASSES = 2000000 };
+enum { FEWEST_PASSES_TO_GIVE_UP = 16, MOST_UB_LOADS = 1000000 };
 
 static void watch_add(Core *c, Region *region, Range range)
 {
@@ -41,20 +42,35 @@ static void unpark(Core *c)
     task_set_ready(c->m, &c->task[LANE_S], c->active && !c->waiting);
 }
 
+static void spin_disturb(Core *c)
+{
+    c->spin.disturbed = true;
+    c->spin.idle_passes = 0;
+    if (c->spin.parked)
+        unpark(c);
+}
+
 static void watchers_wake(Machine *m, Op *op, Region *region, Range range)
 {
     if (op->repeats && !op->cached)
         return;
     EACH(watch, m->device[region->info.device].watches)
-        if (ranges_meet(watch->range, range)) {
-            watch->core->spin.disturbed = true;
-            if (watch->core->spin.parked)
-                unpark(watch->core);
-        }
+        if (ranges_meet(watch->range, range))
+            spin_disturb(watch->core);
+}
+
+/* A loop that read only flags, went on with all else idle, and ends though none has changed, has timed out. */
+static void spin_leave(Core *c)
+{
+    Spin *spin = &c->spin;
+    if (spin->idle_passes >= FEWEST_PASSES_TO_GIVE_UP && !spin->on_data && c->m->config.check)
+        report_error(c->m, CAUSE_GAVE_UP, spin->anchor, spin->anchor->info.source, 0, spin->idle_passes);
+    spin->idle_passes = 0;
 }
 
 static void spin_forget(Core *c)
 {
+    spin_leave(c);
     op_assign(c->m, &c->spin.anchor, NULL);
     c->spin.watching = false;
     c->spin.patience = 0;
@@ -86,10 +102,11 @@ static void spin_note_read(Core *c, Op *op, Region *region)
         spin->disturbed = false;
         spin->since = 0;
     } else if (!anchor || ++spin->since > spin->patience) {
+        spin_leave(c);
         op_assign(c->m, &spin->anchor, op);
         spin->patience = 2 * spin->patience + 1;
         spin->since = 0;
-        spin->watching = spin->on_flags = false;
+        spin->watching = spin->on_flags = spin->on_data = false;
         spin->hull = range;
         watch_clear(c);
     }
@@ -98,8 +115,21 @@ static void spin_note_read(Core *c, Op *op, Region *region)
         c->m->idle_passes = c->m->idle_rounds = 0;
     }
     spin->on_flags |= op->info.flags;
+    spin->on_data |= !op->info.flags && !spin->idle_passes;
     if (spin->watching && !spin->parked)
         watch_add(c, region, range);
+}
+
+/* Only a core's own operations change its UB, so a loop of nothing but one load cannot end. */
+static void spin_note_ub_load(Core *c, Op *op)
+{
+    __typeof__(c->spin.ub_load) *last = &c->spin.ub_load;
+    bool again = last->tick + 1 == op->issued.tick && last->site == op->info.site && last->address == op->info.source.address;
+    *last = (__typeof__(*last)){op->info.site, op->info.source.address, again ? last->count + 1 : 0, op->issued.tick};
+    if (last->count == MOST_UB_LOADS) {
+        report_error(c->m, CAUSE_UB_SPIN, op, op->info.source, 0, MOST_UB_LOADS);
+        c->m->faulted = true;
+    }
 }
 
 static bool is_spinning(const Core *c)
@@ -122,7 +152,9 @@ static bool spinners_revive(Machine *m)
     m->idle_passes += spinners;
     m->idle_rounds++;
     EACH(core, m->cores)
-        if (is_spinning(*core))
+        if (is_spinning(*core)) {
+            (*core)->spin.idle_passes++;
             unpark(*core);
+        }
     return true;
 }

@@ -230,6 +230,8 @@ void core_audit_waits(Core *c)
 {
     if (!c->waiting || c->waiting->info.kind == OP_POLL || c->arrived)
         return;
+    if (c->waiting->info.kind == OP_WAIT_NOTIFY)
+        notify_audit(c->m, c->device, c->waiting);
     for (int pipe = LANE_S; pipe < PIPES; pipe++) {
         Op *wait = blocked_wait(c, pipe);
         Event *event = wait && wait->info.kind == OP_WAIT_FLAG ? &c->event[wait->info.detail] : NULL;

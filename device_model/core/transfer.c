@@ -66,12 +66,20 @@ static void repeat_pattern(uint8_t *out, uint64_t length, const uint8_t *pattern
 static void move(Machine *m, Core *c, Op *op, Span source, Span target)
 {
     bool undefined = false;
+    uint8_t earlier_value[BLOCK_BYTES];
     if (op->source) {
         memory_read(m, op, op->source, source);
-        if (c && (op->info.flags || op->source->info.kind == REGION_REGISTERS))
-            flag_read(m, c, op, op->source, source, 0);
-        else if ((undefined = check_read(m, op, op->source, source, NULL)))
+        if (c && (op->info.flags || op->source->info.kind == REGION_REGISTERS)) {
+            int age = flag_oldest_age(c, op);
+            if (age) {
+                flag_value(m, op, age, earlier_value);
+                op->repeats = false;
+            }
+            flag_read(c, op, source, age);
+            source.address = age ? (uintptr_t)earlier_value : source.address;
+        } else if ((undefined = check_read(m, op, op->source, source, NULL))) {
             undefined_note(m, op->source, source, target);
+        }
     }
     check_write(m, op->arrival ? op->arrival : op, op->target, target, is_plain_copy(op) ? source : (Span){0});
     if (undefined)

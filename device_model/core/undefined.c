@@ -1,14 +1,18 @@
 /* Bytes that nobody has written, and how they travel with copies. */
 
-static bool is_undefined(Region *region, const Cell *cell, uint64_t address, uint64_t length)
+static inline bool is_defined(const Region *region, const Cell *cell)
+{
+    return cell->write ? !cell->undefined && cell->write->issued.tick >= region->launched_at : region->zeroed;
+}
+
+/* `bytes` is what the span holds, or held, with this history. */
+static bool looks_undefined(Region *region, const Cell *cell, const uint8_t *bytes, Span span)
 {
     EACH_MARK(mark, cell)
         if (mark->kind == MARK_DIRTY)
             return false; /* the reader's own store, or one that is reported as unflushed */
-    if (cell->write)
-        return cell->undefined;
     /* A raw pointer leaves no history, so fresh memory counts as undefined only while it looks fresh. */
-    return !region->zeroed && all_bytes_are(AT(address), length, fresh_byte(region, address));
+    return !is_defined(region, cell) && (cell->write || all_bytes_are(bytes, span.length, fresh_byte(region, span.address)));
 }
 
 /* Lists in m->undefined where the source's undefined bytes will lie in the target. */
@@ -21,7 +25,7 @@ static void undefined_note(Machine *m, Region *region, Span source, Span target)
         for (uint64_t address = start; address < stop; address = end) {
             Cell *cell = shadow_cell(region, address, &end);
             end = MIN(end, stop);
-            if (!is_undefined(region, cell, address, end - address))
+            if (!looks_undefined(region, cell, AT(address), span_of(address, end - address)))
                 continue;
             if (m->undefined.count && m->undefined.item[m->undefined.count - 1].high == address + shift)
                 m->undefined.item[m->undefined.count - 1].high = end + shift;

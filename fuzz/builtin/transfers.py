@@ -120,7 +120,7 @@ def mte() -> None:
 def _staged_round_trip(world: driver.World, size: int = 1536) -> None:
     world.set_scratch(0, 32 + 512)  # three pieces through one stage
     src, there, back = (world.malloc(size, name) for name in ("src", "there", "back"))
-    flags = world.malloc(2 * _PIECE, "flags", zero=True)
+    flags = world.malloc(_PIECE, "flags", zero=True)
     payload = b"".join(_pattern(piece, 512) for piece in range(3))
     src[0].write(payload)
 
@@ -130,10 +130,9 @@ def _staged_round_trip(world: driver.World, size: int = 1536) -> None:
             engine.put_nbi(there, src, size, pe=1)
             engine.quiet()
             shmem.signal(flags, 1, pe=1)
-            shmem.signal(flags + _PIECE, 2, pe=1)
+            shmem.signal(flags, 2, pe=1)
         else:
-            shmem.wait(flags, "==", 1)
-            shmem.wait(flags + _PIECE, "==", 2)
+            shmem.wait(flags, ">=", 1)
             engine.get_nbi(back, there, size, pe=1)
 
     world.launch(kernel)

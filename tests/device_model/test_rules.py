@@ -379,6 +379,217 @@ def one_core_skips_the_barrier(world, fixed):
     world.launch(kernel, cores=3)
 
 
+def dawdle(core):
+    """Lets the other side go first, which is the lucky order."""
+    for _ in range(60):
+        core.pipe_barrier()
+
+
+def copy_until(core, flag, until):
+    while True:
+        core.copy(core.ub + 2048, flag, 4, flags=True)
+        core.sync("MTE2_S")
+        if until(number(core.load(core.ub + 2048, 4))):
+            return
+
+
+@RULES.reports("race", "", pes=1)
+def a_receive_loop_never_waits_for_its_last_chunk(world, fixed):
+    chunks, count = world.malloc(6 * 512, zero=True), world.malloc(4, zero=True)
+
+    def kernel(core):
+        for chunk in range(6):
+            if core.index == 0:
+                copy_out(core, chunks + 512 * chunk, u32(7))
+                core.atomic_add(count, 1)
+            else:
+                dawdle(core)
+                world.shmem(core).wait(count, ">=", min(chunk + 1, 6 if fixed else 5))
+                core.copy(core.ub + 512 * chunk, chunks + 512 * chunk, 512)  # here
+
+    world.launch(kernel, cores=2)
+
+
+@RULES.reports("race", "earlier round", pes=1)
+def a_flag_copy_can_see_the_count_of_the_last_call(world, fixed):
+    data, count = world.malloc(4, zero=True), world.malloc(4, zero=True)
+
+    def kernel(core, call):
+        if core.index == 0:
+            copy_out(core, data, u32(call))
+            core.atomic_add(count, 1)
+        else:
+            dawdle(core)
+            copy_until(core, count, lambda seen: seen >= (call if fixed else 1))
+            core.copy(core.ub, data, 4)  # here
+
+    for call in (1, 2):
+        world.launch(kernel, call, cores=2)
+
+
+@RULES.reports("race", "")
+def a_loop_on_the_head_register_stops_one_short(world, fixed):
+    src, dst = filled(world, "src"), filled(world, "dst")
+
+    def kernel(core):
+        sdma = world.sdma(core)
+        for at in range(0, 1024, 128):
+            sdma.get_nbi(dst + at, src + at, 128, 1)  # here
+        dawdle(core)
+        while number(core.load(sdma.channel.head_address, 4)) < (8 if fixed else 7):
+            pass
+        core.copy(core.ub, dst, 1024)  # here
+
+    world.launch(kernel, pes=[0])
+
+
+@RULES.reports("race", "every flag", pes=1)
+def one_flag_of_two_is_taken_for_both(world, fixed):
+    data, flags = world.malloc(8, zero=True), world.malloc(2, zero=True)
+
+    def kernel(core):
+        if core.index < 2:
+            copy_out(core, data + 4 * core.index, u32(7))
+            copy_out(core, flags + core.index, b"\x01")
+        else:
+            dawdle(core)
+            core.poll(flags, 2, all if fixed else any)
+            core.copy(core.ub, data, 8)  # here
+
+    world.launch(kernel, cores=3)
+
+
+@RULES.reports("race", "every waiter has seen it", pes=1)
+def a_flag_moves_on_before_it_is_known_to_be_seen(world, fixed):
+    flag = world.malloc(4, zero=True)
+
+    def kernel(core):
+        shmem = world.shmem(core)
+        if core.index == 0:
+            dawdle(core)
+            shmem.signal(flag, 2, 0)  # here
+        else:
+            shmem.wait(flag, ">=" if fixed else "==", 1)  # here
+
+    flag[0].write(u32(1))
+    world.launch(kernel, cores=2)
+
+
+@RULES.reports("uninitialized", "may pass for a signal", pes=1)
+def a_flag_was_never_cleared(world, fixed):
+    flag = world.malloc(4, zero=fixed)
+
+    def kernel(core):
+        if core.index == 0:
+            copy_out(core, flag, u32(1))
+        else:
+            core.poll(flag, 4, equals(1))  # here
+
+    world.launch(kernel, cores=2)
+
+
+@RULES.reports("uninitialized", "UB keeps nothing", pes=1)
+def ub_does_not_outlive_a_launch(world, fixed):
+    def kernel(core, stores):
+        if stores:
+            core.store(core.ub, u32(7))
+        core.load(core.ub, 4)  # here
+
+    world.launch(kernel, True)
+    world.launch(kernel, fixed)
+
+
+@RULES.reports("lost-notify", "one bit", pes=1)
+def a_second_record_does_not_follow_the_first_wait(world, fixed):
+    for _ in range(2):
+        world.launch(lambda core: world.sdma(core).notify_record(), wait=False)  # here
+        world.wait_notify(stream=1, wait=fixed)  # here
+
+
+@RULES.reports("lost-notify", "one bit", pes=1)
+def two_channels_record_one_notify(world, fixed):
+    def kernel(core):
+        world.sdma(core).post(sqe.notify_record(gen="v1", notify_id=1 + fixed * core.index))  # here
+
+    world.launch(kernel, cores=2)
+
+
+@RULES.reports("race", "overlaps its destination", pes=1)
+def an_sqe_overlaps_itself(world, fixed):
+    data = filled(world, "data")
+
+    def kernel(core):
+        world.sdma(core).put_nbi(data + (512 if fixed else 511), data, 512, 0)  # here
+        world.sdma(core).quiet()
+
+    world.launch(kernel)
+
+
+@RULES.reports("hang", "gave up", pes=1)
+def a_bounded_poll_gives_up(world, fixed):
+    flag = world.malloc(4, zero=True)
+
+    def kernel(core):
+        if core.index == 0 and fixed:
+            dawdle(core)
+            core.atomic_add(flag, 1)
+        for _ in range(100 * core.index):
+            core.copy(core.ub, flag, 4, flags=True)  # here
+            core.sync("MTE2_S")
+            if any(core.load(core.ub, 4)):
+                break
+
+    world.launch(kernel, cores=2)
+
+
+@RULES.reports("out-of-bounds", "window[", pes=1)
+def an_overrun_by_many_times_the_size(world, fixed):
+    window = world.malloc(4 << 14, "window")
+    world.malloc(1 << 20)
+    world.launch(lambda core: core.store(window + ((3 if fixed else 31) << 14), b"\x01"))  # here
+
+
+@RULES.reports("race", 'core.sync("MTE3_MTE2")', pes=1)
+def a_double_buffer_is_released_before_its_copy_out(world, fixed):
+    src, dst = filled(world, "src"), filled(world, "dst")
+
+    def kernel(core):
+        for tile in range(8):
+            buffer = core.ub + 128 * (tile % 2)
+            if tile >= 2:
+                core.wait_flag("MTE3_MTE2", tile % 2)
+            core.copy(buffer, src + 128 * tile, 128)  # here
+            if tile < 6 and not fixed:
+                core.set_flag("MTE3_MTE2", tile % 2)
+            core.sync("MTE2_MTE3", tile % 2)
+            core.copy(dst + 128 * tile, buffer, 128)  # here
+            if tile < 6 and fixed:
+                core.set_flag("MTE3_MTE2", tile % 2)
+
+    world.launch(kernel)
+
+
+@RULES.reports("unflushed-store", "slot 0", pes=1, sq_depth=8)
+def a_flush_ignores_the_wrap_of_the_ring(world, fixed):
+    src, dst = filled(world, "src"), filled(world, "dst")
+
+    def kernel(core):
+        sdma, entry = world.sdma(core), sqe.copy(gen="v1", src=src, dst=dst, length=512)
+        for _ in range(7):
+            sdma.quiet()
+        channel = sdma.channel
+        tail = channel.fill(channel.fill(7, entry), entry)  # here
+        core.dcci(channel.slot_address(7), 128)
+        if fixed:
+            core.dcci(channel.slot_address(0))
+        core.fence()
+        channel.ring(tail)
+        channel.store_tail(tail)
+        sdma.quiet()
+
+    world.launch(kernel)
+
+
 @pytest.mark.parametrize("name", RULES)
 def test_breaking_the_rule_is_reported_on_every_seed(name):
     RULES[name].assert_reported(SEEDS)
@@ -420,6 +631,47 @@ def test_a_flag_that_only_an_eviction_could_deliver_never_passes():
         raise caught.value
 
     assert outcomes(build) == {"unflushed-store", "hang"}
+
+
+def test_a_loop_that_peeks_at_a_flag_sees_it_in_the_end_whatever_else_it_does():
+    def build(world):
+        flag, tries = world.malloc(4, zero=True), world.malloc(4, zero=True)
+
+        def kernel(core):
+            if core.index == 0:
+                core.atomic_add(flag, 1)
+            while not any(core.poll(flag, 4, len)):
+                core.atomic_add(tries, 1)
+
+        world.machine.limit_operations(10_000)
+        world.launch(kernel, cores=2)
+
+    assert outcomes(build) == {None}
+
+
+def test_a_hang_tells_of_a_value_that_came_and_went():
+    def kernel(core, flag, over):
+        if core.index == 0:
+            for value in (1, 2):
+                copy_out(core, flag, u32(value))
+            over.append(True)
+            return
+        while not over:
+            core.pipe_barrier()
+        core.poll(flag, 4, equals(1))
+
+    with driver.open(pes=1) as world, pytest.raises(Hazard, match="missed 01 00 00 00"):
+        world.launch(kernel, world.malloc(4, zero=True), [], cores=2)
+
+
+def test_a_loop_on_a_word_of_ub_is_a_hang():
+    def kernel(core):
+        core.store(core.ub, u32(0))
+        while not any(core.load(core.ub, 4)):
+            pass
+
+    with driver.open(pes=1) as world, pytest.raises(Hazard, match="copy the flag in again"):
+        world.launch(kernel)
 
 
 def test_data_and_flag_stored_in_one_line_arrive_together():
