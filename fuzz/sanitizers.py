@@ -14,6 +14,9 @@ from .errors import UsageError
 _CORE = f"{device_model.__name__}._core"
 _FLAGS = ["-std=gnu11", "-O1", "-g", "-fno-strict-aliasing", "-fno-omit-frame-pointer", "-shared", "-fPIC"]
 _SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-fsanitize-coverage=trace-pc"]
+# Beside a shared ASan, a shared UBSan ignores its log_path.
+_OWN_UBSAN = ["-static-libubsan", "-Wl,--exclude-libs,libubsan.a"]
+_MOST_REPORTS_SHOWN = 3
 _EMIT = "import runpy, sys; runpy.run_path(sys.argv[1])['builder'].emit_c_code(sys.argv[2])"
 
 # GCC calls this in each basic block. `sqe-fuzz cover` hands the counters to atheris.
@@ -67,7 +70,7 @@ def _build(folder: Path) -> dict[str, str]:
     _output(sys.executable, "-c", _EMIT, recipe, source)
     source.write_text(source.read_text(encoding="utf-8") + _COUNTERS, encoding="utf-8")
     includes = [f"-I{recipe.parent}", f"-I{get_path('include')}"]
-    _output("gcc", *_FLAGS, *_SANITIZERS, *includes, source, "-o", library, "-lm")
+    _output("gcc", *_FLAGS, *_SANITIZERS, *_OWN_UBSAN, *includes, source, "-o", library, "-lm")
     redirection = _REDIRECTION.format(library=str(library), core=_CORE)
     (folder / "sitecustomize.py").write_text(redirection, encoding="utf-8")
     log = f"log_path='{folder / 'report'}':abort_on_error=1"
@@ -89,5 +92,10 @@ def run_sanitized(command: list[str]) -> int:
         # Reports go to files, since pytest would swallow the last words of a process.
         reports = [path.read_text(encoding="utf-8", errors="replace") for path in Path(name).glob("report.*")]
     faults = [report for report in reports if "ERROR" in report or "runtime error" in report]
-    print(*faults[:1], f"sqe-fuzz: the sanitizers made {len(faults)} report(s)", sep="\n", file=sys.stderr)
+    print(
+        *faults[:_MOST_REPORTS_SHOWN],
+        f"sqe-fuzz: the sanitizers made {len(faults)} report(s)",
+        sep="\n",
+        file=sys.stderr,
+    )
     return 1 if faults or status < 0 else status

@@ -145,23 +145,24 @@ def has_sanitizers():
 
 
 SANITIZED = """
+import os
 from sqekit.device_model import Machine
-from sqekit.device_model._core import lib
+from sqekit.device_model._core import ffi, lib
 from sqekit.fuzz.cli import main
 
 print(main(["run", "rings", "kernels", "sdma", "dispatch-batched", "--runs", "15", "-j", "1"]), flush=True)
 with Machine() as machine:
     handle = machine.handle
-lib.machine_counters(handle)
+lib.machine_counters(handle if os.fork() and os.wait() else ffi.NULL)
 """
 
 
-def test_the_core_is_clean_under_the_sanitizers_which_do_see_a_use_after_free(command):
+def test_the_core_is_clean_under_the_sanitizers_which_both_see_a_misuse(command):
     if not has_sanitizers():
         pytest.skip("needs GCC 12 with its sanitizers")
     result = command("sanitize", sys.executable, "-c", SANITIZED)
     assert result.out.count("no failure in 15") == 4
     assert result.status == 1
     assert "heap-use-after-free" in result.err
-    assert "in machine_counters" in result.err
-    assert "made 1 report" in result.err
+    assert "member access within null pointer" in result.err
+    assert "made 2 report" in result.err
