@@ -93,6 +93,11 @@ class Buffer(Span):
         element, shape, size = self._typed(dtype, shape, offset)
         return np.ndarray(shape, element, self._memory.read(self._start_of(offset, size), size)).copy()
 
+    def read_into(self, out: Any, offset: int = 0) -> None:
+        """Fills a writable, contiguous buffer of bytes."""
+        target = memoryview(out).cast("B")
+        target[:] = self._memory.read(self._start_of(offset, len(target)), len(target))
+
 
 class LocalBuffer(Span):
     """A core's own buffer, UB."""

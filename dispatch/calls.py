@@ -1,5 +1,6 @@
 """The host's side of one call: check it, write its inputs, launch it on each rank, read its outputs."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -14,7 +15,7 @@ from .errors import InputError
 from .flags import toggle_state
 from .formats import Array
 from .inputs import Inputs
-from .memory import TensorPool, Windows
+from .memory import OutputMemory, TensorPool, Windows
 from .quantise import PER_TOKEN
 from .results import Output
 from .stats import Stats
@@ -33,7 +34,8 @@ def moe_kernel(core: Core, kernel: Kernel, status: int, jobs: list[Job], stats: 
 class Call(ABC, Generic[T]):
     combining: bool
 
-    def __init__(self, inputs: Inputs, profile: Profile, cores: int) -> None:
+    def __init__(self, inputs: Inputs, profile: Profile, cores: int, host_memory: OutputMemory) -> None:
+        self._host_memory = host_memory
         self.attributes, self.topology, self.quantiser = inputs.attributes, inputs.topology, inputs.quantiser
         if self.attributes.comm_alg != FULL_MESH and not profile.sdma_remote_write:
             raise InputError(
@@ -81,7 +83,10 @@ class Call(ABC, Generic[T]):
         return [self.output(pe, tilings.get(pe)) for pe in range(self.attributes.ep_world_size)]
 
     def read(self, name: str, pe: int, dtype: Any, *shape: int) -> Array:
-        return self.buffers[name][pe].array(dtype, shape) if shape[0] else np.empty(shape, dtype)
+        raw = self._host_memory.take((name, pe), math.prod(shape) * np.dtype(dtype).itemsize)
+        if raw.size:
+            self.buffers[name][pe].read_into(raw)
+        return raw.view(dtype).reshape(shape)
 
 
 class DispatchCall(Call[Output]):

@@ -13,7 +13,7 @@ from .calls import Call, CombineCall, DispatchCall
 from .errors import InputError, as_integer, require_range
 from .formats import Array
 from .inputs import COMBINE_TENSORS, DISPATCH_TENSORS, Inputs, combine_inputs, dispatch_inputs
-from .memory import TensorPool, Windows
+from .memory import OutputMemory, TensorPool, Windows
 from .results import Output
 from .stats import Stats
 from .tensors import PerRank
@@ -74,7 +74,7 @@ class Group:
         )
         self.timeline = self.world.timeline
         self._windows = Windows(self.world, self.attributes.ep_world_size, window_bytes)
-        self._pool = TensorPool(self.world)
+        self._pool, self._host_memory = TensorPool(self.world), OutputMemory()
         self._queued: list[Pending[Any]] = []
         self._in_step = set(range(self.attributes.ep_world_size))
         self._unusable = ""
@@ -147,6 +147,7 @@ class Group:
     def close(self) -> None:
         """Frees the machine. Calls that are still queued are dropped; leaving a `with` block runs them."""
         failed, self._unusable = bool(self._unusable), "the group is closed"
+        self._host_memory.close()
         self.world.machine.close(finish=not failed)
 
     def __enter__(self) -> "Group":
@@ -176,7 +177,7 @@ class Group:
 
     def _queue(self, kind: type[Call[T]], inputs: Inputs) -> Pending[T]:
         self._require_usable()
-        call = kind(inputs, self.profile, self.cores)
+        call = kind(inputs, self.profile, self.cores, self._host_memory)
         self._windows.reserve(call.tilings[0])
         if not self._in_step.issuperset(inputs.topology.pes):
             self.synchronize()

@@ -1,10 +1,14 @@
 """A group's device memory: the windows that peers write, and tensors that are reused from call to call."""
 
+import weakref
 from collections import defaultdict
+
+import numpy as np
 
 from ..driver import SymmetricBuffer, World
 from .attributes import FULL_MESH
 from .errors import InputError
+from .formats import Array
 from .tiling import Tiling
 from .wire import (
     COUNT_SLOTS_BYTES,
@@ -16,6 +20,8 @@ from .wire import (
     Half,
     half_bytes,
 )
+
+_SMALLEST_REUSED = 1 << 20
 
 
 class Windows:
@@ -73,7 +79,7 @@ def allocate(world: World, name: str, size: int, *, zero: bool = False) -> Symme
     try:
         return world.malloc(size, name=name, zero=zero)
     except MemoryError as error:
-        raise InputError(f"{name} needs {size} bytes of device memory: {error}") from None
+        raise InputError(f"not enough device memory: {error}") from None
 
 
 class TensorPool:
@@ -97,3 +103,29 @@ class TensorPool:
         for name, buffer, size in self._busy:
             self._idle[name].append((buffer, size))
         self._busy.clear()
+
+
+class OutputMemory:
+    """So is first touch of host memory. An output's bytes serve the next one once all its views have gone."""
+
+    def __init__(self) -> None:
+        self._idle: dict[object, Array] = {}
+        self._closed = False
+
+    def take(self, key: object, size: int) -> Array:
+        if size < _SMALLEST_REUSED:
+            return np.empty(size, np.uint8)
+        storage = self._idle.pop(key, None)
+        if storage is None or not size <= len(storage) <= 2 * size:
+            storage = np.empty(size + size // 8, np.uint8)  # the next routing may bring a few more rows
+        lease = np.asarray(storage.data[:size])  # a view of `storage` itself would not keep this one alive
+        weakref.finalize(lease, self._keep, key, storage)
+        return lease
+
+    def _keep(self, key: object, storage: Array) -> None:
+        if not self._closed:
+            self._idle[key] = storage
+
+    def close(self) -> None:
+        self._closed = True
+        self._idle.clear()

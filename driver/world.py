@@ -29,7 +29,7 @@ class World:
         size = min(_DEFAULT_SCRATCH_BYTES, self.profile.ub_bytes)
         self._scratch = Scratch(self.profile.ub_bytes - size, size, _DEFAULT_EVENT_ID)
         self._unquieted: defaultdict[object, set[int]] = defaultdict(set)  # by core, from launch to launch
-        self.workspace = self.malloc(workspace.SIZE, name="workspace")
+        self.workspace = self.malloc(workspace.SIZE, name="workspace", zero=True)
         machine.services["workspace"] = self.workspace  # native kernels get only a core
         for pe, buffer in enumerate(self.workspace):
             buffer.write(workspace.image(self.profile, machine.memory.layout, machine.memory.base(pe), pe))

@@ -212,3 +212,20 @@ def test_differences_names_the_rank_output_and_place():
         "expected float16" in dispatch.differences(dispatch.reference.dispatch(**call, quant_mode=2), good)[0]
     )
     assert dispatch.differences(good[:1], good) == ["1 ranks, expected 2"]
+
+
+def test_an_outputs_memory_is_reused_only_once_every_view_of_it_has_gone():
+    random = np.random.default_rng(0)
+    ids = np.tile(np.arange(4, dtype=np.int32), (2, 64, 1))
+
+    def first_ranks_rows():
+        return group.dispatch(random.random((2, 64, 4096)).astype(np.float16), ids)[0].expand_x
+
+    with dispatch.Group(ep_world_size=2, moe_expert_num=4, cores=4) as group:
+        piece = first_ranks_rows()[:2].T.view(np.uint16)
+        before, address = piece.copy(), piece.ctypes.data
+        other = first_ranks_rows()
+        assert np.array_equal(piece, before)
+        assert other.ctypes.data != address
+        del piece
+        assert first_ranks_rows().ctypes.data == address

@@ -146,7 +146,7 @@ REFUSALS = [
         {"hidden": 8192, "experts": 512, "profile": device_model.profile("a5", ub_bytes=40960)},
         "receiving one record",
     ),
-    ({"profile": device_model.profile("a5", memory_bytes=1 << 22), "batch": 512}, "bytes of device memory"),
+    ({"profile": device_model.profile("a5", memory_bytes=1 << 22), "batch": 512}, "not enough device memory"),
 ]
 
 
