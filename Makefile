@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 LAYERS := sqe device_model driver dispatch fuzz
 
-.PHONY: demo test lint typing-links
+.PHONY: benchmark demo test lint typing-links
 
 # The C core compiles against declarations that sqe/ generates.
 $(VENV)/installed: pyproject.toml setup.py $(wildcard device_model/core/*.* sqe/*.py)
@@ -20,6 +20,9 @@ demo: $(VENV)/installed
 
 test: $(VENV)/installed
 	$(BIN)/pytest
+
+benchmark: $(VENV)/installed
+	@$(BIN)/python benchmarks/run.py
 
 lint: $(VENV)/installed typing-links
 	$(BIN)/ruff check .

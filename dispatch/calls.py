@@ -86,7 +86,7 @@ class Call(ABC, Generic[T]):
         raw = self._host_memory.take((name, pe), math.prod(shape) * np.dtype(dtype).itemsize)
         if raw.size:
             self.buffers[name][pe].read_into(raw)
-        return raw.view(dtype).reshape(shape)
+        return np.ndarray(shape, dtype, raw)
 
 
 class DispatchCall(Call[Output]):
