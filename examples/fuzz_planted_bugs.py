@@ -81,6 +81,76 @@ def single_window_half(fixed=False):
 
 
 @planted
+def ticket_is_not_atomic(fixed=False):
+    """Reading the counter and raising it are two steps, so two cores can draw one slot."""
+    with driver.open(pes=1) as world:
+        tickets, slots = world.malloc(4, "tickets", zero=True), world.malloc(128, "slots")
+
+        def kernel(core):
+            ticket = core.index if fixed else peek(core, tickets)
+            core.atomic_add(tickets, 1)
+            world.mte(core).put_word(slots + 64 * ticket, word(1 + core.index), pe=0)
+
+        world.launch(kernel, cores=2)
+
+
+@planted
+def quiet_gives_up(fixed=False):
+    """A wait that polls a few times, and then goes on as if the flag had come."""
+    with driver.open(pes=2) as world:
+        src, dst = world.malloc(64, "src", zero=True), world.malloc(64, "dst")
+
+        def kernel(core):
+            sdma = world.sdma(core)
+            sdma.get_nbi(dst, src, 64, pe=1)
+            sdma.channel.post_flag()
+            if fixed:
+                sdma.channel.await_flag()
+            else:
+                any(peek(core, sdma.channel.done_flag + 8) for _ in range(3))
+            core.load(dst, 64)
+
+        world.launch(kernel, pes=[0])
+
+
+@planted
+def both_back_off(fixed=False):
+    """Each PE raises its flag and yields if the other's is up. If both do, nobody does the work."""
+    with driver.open(pes=2) as world:
+        wants, done = world.malloc(4, "wants", zero=True), world.malloc(4, "done", zero=True)
+
+        def kernel(core):
+            shmem = world.shmem(core)
+            shmem.signal(wants, 1, pe=1 - core.pe)
+            if (fixed and core.pe == 0) or not peek(core, wants):
+                shmem.signal(done, 1, pe=0, op="add")
+
+        world.launch(kernel)
+        assert done[0].read() != word(0)
+
+
+@planted
+def snapshot_between_two_updates(fixed=False):
+    """A reader checks a version before it reads two counters, but not after. It needs two preemptions."""
+    with driver.open(pes=1) as world:
+        version, low, high = (world.malloc(4, name, zero=True) for name in ("version", "low", "high"))
+
+        def kernel(core):
+            if core.index == 1:
+                for counter in (version, low, high, version):
+                    core.atomic_add(counter, 1)
+                    core.fence()
+            elif (before := peek(core, version)) % 2 == 0:
+                pair = peek(core, low), peek(core, high)
+                assert pair[0] == pair[1] or (fixed and peek(core, version) != before)
+
+        world.launch(kernel, cores=2)
+
+
+# With the checker off, so that only wrong data or a hang gives them away. With it on, any schedule does.
+
+
+@planted
 def waits_for_an_exact_count(fixed=False):
     """The counter can pass 1 before the waiter looks."""
     with driver.open(pes=3, check=False) as world:

@@ -76,12 +76,11 @@ def _wrapping_batches(world: driver.World, pieces: int = 6) -> None:
 
 
 def _shared_channel(world: driver.World, turns: int = 4) -> None:
-    """Two cores take turns on one channel, and a third only looks at it."""
+    """Two cores take turns on one channel."""
     src, dst = world.malloc(turns * _PIECE, "src"), world.malloc(turns * _PIECE, "dst")
 
     def kernel(core: Core) -> None:
         engine = world.sdma(core, channel=0)
-        core.sync_all()
         for turn in range(turns):
             if turn % 2 == core.index:
                 engine.put_nbi(dst + turn * _PIECE, src + turn * _PIECE, _PIECE, pe=1)
@@ -91,7 +90,7 @@ def _shared_channel(world: driver.World, turns: int = 4) -> None:
 
     for launch in range(2):
         src[0].write(b"".join(_pattern(turns * launch + turn) for turn in range(turns)))
-        world.launch(kernel, cores=3, pes=[0])
+        world.launch(kernel, cores=2, pes=[0])
         assert dst[1].read() == src[0].read()
 
 
