@@ -7,6 +7,7 @@ from ...device_model import Finding
 from .lines import is_cpp
 
 _CALLS = [
+    (r", or use core\.poll$", ""),
     (r", or set and wait for that event there", ""),
     (r'core\.sync\("(\w+)"\)', r"SetFlag and WaitFlag with HardEvent::\1"),
     (r'core\.pipe_barrier\("(\w+)"\)', r"PipeBarrier<PIPE_\1>()"),

@@ -42,7 +42,7 @@ SAME(SQEKIT_POISON, POISON);
     X(core_load) X(core_store) X(core_atomic_add) X(core_dcci) X(core_dcci_all) X(core_copy) X(core_fill) \
     X(core_set_flag) X(core_wait_flag) X(core_pipe_barrier) X(core_fence) X(core_sync_all) X(core_peek)   \
     X(core_is_undefined) X(core_poll_begin) X(core_poll_ages) X(core_poll_value) X(core_poll_accept)      \
-    X(core_poll_keep) X(machine_last_write)
+    X(core_poll_keep) X(core_poll_exact) X(machine_last_write)
 #define MEMBER(name) __typeof__(name) *name;
 static struct { CORE_FUNCTIONS(MEMBER) } model;
 
@@ -94,11 +94,7 @@ typedef struct {
 } Setting;
 
 /* What a run has learnt of a site that reads global memory. */
-typedef struct {
-    uint32_t visits;
-    bool asked, is_poll;
-    uint64_t saw_older; /* a bit for each address, by its hash */
-} Reader;
+typedef struct { uint64_t visits, values, last_value; bool asked, is_poll; } Reader;
 
 struct Kernel {
     Request request; /* first, for Python to read */

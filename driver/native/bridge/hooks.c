@@ -134,6 +134,14 @@ EXPORT void __wrap___tsan_func_entry(void) {}
 EXPORT void __wrap___tsan_func_exit(void) {}
 EXPORT void __wrap___asan_handle_no_return(void) {}
 
+/* Hashes of the blocks that the kernel runs, and of what it compares. A rehearsal tells passes apart by them. */
+static uint64_t path, comparisons;
+
+static inline uint64_t mixed(uint64_t hash, uint64_t value)
+{
+    return ((hash << 7 | hash >> 57) + value) * 0x9E3779B97F4A7C15u;
+}
+
 /* Called in every basic block. */
 EXPORT void __wrap___sanitizer_cov_trace_pc(void)
 {
@@ -141,16 +149,14 @@ EXPORT void __wrap___sanitizer_cov_trace_pc(void)
     store_was_last = false;
     block_since_tick = true;
     latest_block = (uintptr_t)__builtin_return_address(0) - 1;
+    path = mixed(path, latest_block);
     if (--k->steps_left < 0)
         guest_stop(k, DO_out_of_steps, CALL_SITE(k), NULL);
 }
 
-/* A hash of what the kernel compares. It shows a rehearsal which values the kernel looks at. */
-static uint64_t comparisons;
-
 static inline void compared(uint64_t left, uint64_t right)
 {
-    comparisons = ((comparisons << 7 | comparisons >> 57) + left + (right << 32 | right >> 32)) * 0x9E3779B97F4A7C15u;
+    comparisons = mixed(mixed(comparisons, left), right);
 }
 
 #define COMPARISON_HOOKS(size, type)                                                                  \

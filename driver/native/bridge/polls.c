@@ -6,7 +6,6 @@
 enum {
     SHORT_SPIN = 4,
     LONG_SPIN = 64,       /* what it takes where no value that ends the wait can be guessed */
-    EARLY_VISITS = 2,     /* a site is tried on these, and then ever more rarely */
     MOST_CACHED_POLLS = 256
 };
 
@@ -60,6 +59,12 @@ static bool rehearses_as_poll(Kernel *k)
     return spins_now ? waits && spins(k, (Guess){present}, LONG_SPIN) : spins_on_an_older_value(k);
 }
 
+/* Rehearsals are dear, so a site gets them ever more rarely. */
+static bool is_due(uint64_t count)
+{
+    return !(count & (count - 1));
+}
+
 /* What a run learns stays in that run, so that a schedule replays in another process. */
 static Reader *reader_of_request(Kernel *k)
 {
@@ -81,10 +86,15 @@ static bool is_poll(Kernel *k)
             return false;
         reader->asked = true, reader->is_poll = declared;
     }
-    uint32_t visits = ++reader->visits;
-    if (!reader->is_poll && (visits <= EARLY_VISITS || !(visits & (visits - 1))))
+    if (!reader->is_poll && is_due(++reader->visits))
         reader->is_poll = rehearses_as_poll(k);
     return reader->is_poll;
+}
+
+/* A value that passes this round of a loop may spin in the next, by another path. In doubt it ends the wait. */
+static bool ends_the_wait(Kernel *k, const void *value)
+{
+    return !spins(k, (Guess){value}, 2) || stage.first_path != stage.last_path;
 }
 
 /* The age of the value that the cached line holds, or -1 if the core no longer keeps it. */
@@ -104,43 +114,65 @@ static int age_to_see(Kernel *k, const uint8_t *present)
 {
     Core *c = k->in.core;
     uint8_t older[LINE_BYTES];
-    Reader *reader = reader_of_request(k);
-    uint64_t this_flag = (uint64_t)1 << ((k->request.source - k->in.arena) * 0x9E3779B97F4A7C15u >> 58);
-    /* Never twice running: a loop that works while it waits does not spin, so any value seems to end it. */
-    int age = reader->saw_older & this_flag ? 0 : model.core_poll_ages(c), offered = 0;
-    reader->saw_older &= ~this_flag;
-    if (!age || spins(k, (Guess){present}, SHORT_SPIN))
-        return 0;
+    int age = model.core_poll_ages(c), offered = 0;
     for (; age; age--) {
         memcpy(older, model.core_poll_value(c, age), k->request.length);
+        if (!ends_the_wait(k, older))
+            continue;
         if (!memcmp(older, present, k->request.length))
             break;
-        if (spins(k, (Guess){older}, SHORT_SPIN) || offered++ < k->older_values_refused)
+        if (!ends_the_wait(k, present))
+            return 0;
+        if (offered++ < k->older_values_refused)
             continue;
         int sees = k->in.port->external_scheduler ? ask(k, "sees_older") : true;
         if (sees == NO_ANSWER)
             return -1;
-        if (sees) {
-            reader->saw_older |= this_flag;
+        if (sees)
             break;
-        }
         k->older_values_refused++;
     }
     k->older_values_refused = 0;
     return age;
 }
 
+/* Whether the value surely ends the wait and none near it would. Overwriting it too soon can then hang the reader. */
+static bool waits_for_just(Kernel *k, const uint8_t *value)
+{
+    Reader *reader = reader_of_request(k);
+    uint64_t length = k->request.length, word = 0;
+    if (length > sizeof word)
+        return false;
+    memcpy(&word, value, length);
+    if (reader->values && word == reader->last_value)
+        return false;
+    reader->last_value = word;
+    if (!is_due(++reader->values) || spins(k, (Guess){value}, SHORT_SPIN))
+        return false;
+    uint64_t others[] = {word + 1, word - 1, word + 2, word ^ (uint64_t)1 << (8 * length - 2)};
+    for (size_t index = 0; index < sizeof others / sizeof *others; index++)
+        if (ends_the_wait(k, &others[index]))
+            return false;
+    return true;
+}
+
 /* A flag read by a scalar load. It goes through the cache all the same, so a cached line still answers it. */
-static int serve_poll(Kernel *k, bool cached, uint8_t *visible)
+static int serve_poll(Kernel *k, int found, uint8_t *visible)
 {
     const Request *read = &k->request;
     Core *c = k->in.core;
+    bool cached = found & PEEK_CACHED;
     int next = model.core_poll_begin(c, site_of_request(k), read->source, read->length);
     if (next)
         return next;
     if (!cached)
         memcpy(visible, model.core_poll_value(c, 0), read->length);
     int age = cached ? age_of_cached(k, visible) : age_to_see(k, visible);
-    memcpy(read->bytes, age < 0 ? (char *)visible : model.core_poll_value(c, age), read->length);
+    if (age >= 0) {
+        memcpy(visible, model.core_poll_value(c, age), read->length);
+        if (!(found & PEEK_UNCACHEABLE) && waits_for_just(k, visible))
+            model.core_poll_exact(c);
+    }
+    memcpy(read->bytes, visible, read->length);
     return age < 0 ? model.core_poll_accept(c, -1) : model.core_poll_keep(c, age);
 }

@@ -24,6 +24,7 @@ static struct {
     Guess guess;
     int passes, requests, writes, notes;
     bool refreshed, uncached, looked_at_copy, met_a_poll;
+    uint64_t first_path, last_path;
     uint64_t compared[2]; /* in the last pass, and in the one before */
     size_t bytes_used;
     Note note[MOST_NOTES];
@@ -200,6 +201,7 @@ static void rehearsal_begin(Kernel *k, Guess guess)
     stage.passes = stage.requests = stage.writes = stage.notes = stage.bytes_used = 0;
     stage.refreshed = stage.looked_at_copy = stage.met_a_poll = false;
     stage.uncached = model.core_peek(k->in.core, k->request.source, 1, NULL) & PEEK_UNCACHEABLE;
+    path = 0;
     k->rehearsing = true;
 }
 
@@ -229,7 +231,8 @@ static bool spins(Kernel *k, Guess guess, int passes)
         stage.met_a_poll |= k->request.site < k->reader_count && k->readers[k->request.site].is_poll;
         bool afresh = stage.read.what == DO_copy ? stage.looked_at_copy : stage.refreshed || stage.uncached;
         if (afresh && repeats_the_read(&k->request)) {
-            stage.passes++;
+            stage.first_path = stage.passes++ ? stage.first_path : path;
+            stage.last_path = path, path = 0;
             stage.compared[1] = stage.compared[0], stage.compared[0] = comparisons, comparisons = 0;
             stage.requests = stage.writes = stage.refreshed = stage.looked_at_copy = 0;
             grant_steps(k);

@@ -32,7 +32,7 @@ static int serve_load(Kernel *k)
             /* A loop whose flush never comes is left to the rules for plain loads. */
             k->cached_polls = found & PEEK_CACHED ? k->cached_polls + 1 : 0;
             if (k->cached_polls <= MOST_CACHED_POLLS)
-                return serve_poll(k, found & PEEK_CACHED, visible);
+                return serve_poll(k, found, visible);
         }
         if (k->interruption)
             return NEXT_CONTINUE;
