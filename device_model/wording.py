@@ -29,7 +29,10 @@ class Evidence:
         self.raw = [info.access[index] for index in range(info.accesses)]
         first, last = self.raw[0], self.raw[-1]
         self.ordered = first.after_other_issue != last.after_other_issue
-        self.reversed = first.after_other_issue if self.ordered else last.writes and not first.writes
+        # A read counts as meant for the write that it races with, unless it had a signal for the last one.
+        overwritten = info.refills and first.op.sighting.write_serial and not first.op.sighting.stale
+        read_too_soon = last.writes and not first.writes and not overwritten
+        self.reversed = first.after_other_issue if self.ordered else read_too_soon
         if self.reversed and info.cause in (lib.CAUSE_RACE, lib.CAUSE_LINE_CONFLICT, lib.CAUSE_WIDENED_WRITE):
             self.raw.reverse()
         self.op = self.raw[-1].op

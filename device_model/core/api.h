@@ -95,6 +95,7 @@ typedef struct {
     AccessInfo access[2];
     int64_t expected, found;
     int samples;
+    _Bool refills;     /* the read got what this same call wrote the last time */
     _Bool both_orders; /* each of the two calls has gone first at some time */
     uint8_t seen[SAMPLE_BYTES], intended[SAMPLE_BYTES];
 } FindingInfo;

@@ -66,7 +66,8 @@ static bool follows_writes(Access *a, const View *view, int cause, Cell *cell, u
             continue;
         follows = false;
         bool dirty = mark->kind == MARK_DIRTY, value_known = value_is_known(a, view, cell);
-        bool harmless = dirty ? mark->op->repeats && is_defined(a->region, cell) && (last_known || value_known) : value_known;
+        bool harmless =
+            dirty ? mark->op->repeats && is_defined(a->region, cell) && (last_known || value_known) : value_known;
         FindingInfo *finding = conflict(a, cause, harmless, mark->op, address, length);
         if (dirty && finding && finding->cause != CAUSE_RACE)
             sample(finding, AT(address), stored_bytes(mark->op, address));
@@ -117,7 +118,8 @@ static bool writes_same_bytes(Access *a, const uint8_t *others, uint64_t address
     if (!a->incoming.address || a->op->atomic)
         return false;
     for (uint64_t done = 0, part; done < length; done += part) {
-        uint64_t offset = address + done - a->span.address, row = offset / a->span.stride, column = offset % a->span.stride;
+        uint64_t offset = address + done - a->span.address, row = offset / a->span.stride,
+                 column = offset % a->span.stride;
         part = MIN(length - done, a->span.length - column);
         if (memcmp(AT(a->incoming.address + row * a->incoming.stride + column), others + done, part))
             return false;
@@ -139,9 +141,11 @@ static bool judge_write(Access *a, Cell *cell, uint64_t address, uint32_t length
             continue;
         if (mark->kind == MARK_HOLD)
             conflict(a, CAUSE_LINE_CONFLICT, repeats, mark->op, address, length);
-        else if (mark->kind == MARK_READ)
-            conflict(a, CAUSE_RACE, repeats, mark->op, address, length);
-        else if (!(mark->op->atomic && a->op->atomic)) {
+        else if (mark->kind == MARK_READ) {
+            FindingInfo *finding = conflict(a, CAUSE_RACE, repeats, mark->op, address, length);
+            if (finding)
+                finding->refills = last && last->info.site == a->op->info.site;
+        } else if (!(mark->op->atomic && a->op->atomic)) {
             const uint8_t *others = mark->kind == MARK_DIRTY ? stored_bytes(mark->op, address) : AT(address);
             bool same = !mark->op->atomic && writes_same_bytes(a, others, address, length);
             conflict(a, CAUSE_RACE, same, mark->op, address, length);
@@ -159,7 +163,7 @@ static uint32_t values_to_keep(const Access *a, const Cell *cell)
     if (a->region->info.kind != REGION_HEAP && !cell->polled)
         return 0;
     if (bytes <= sizeof(uint64_t))
-        return a->op->atomic ? 64 : cell->polled ? 16 : 4;
+        return a->op->atomic || cell->polled ? 64 : 4;
     return cell->polled || bytes <= BLOCK_BYTES ? 2 : 0;
 }
 
@@ -232,7 +236,8 @@ static Cell *record_rule(Access *a, Cell *cell, uint64_t address, uint32_t lengt
     if (cell->write == a->op)
         return cell;
     consult(a, address, length);
-    bool repeats = a->op->cached && is_defined(a->region, cell) && !memcmp(stored_bytes(a->op, address), AT(address), length);
+    bool repeats =
+        a->op->cached && is_defined(a->region, cell) && !memcmp(stored_bytes(a->op, address), AT(address), length);
     return written(a, cell, address, length, repeats);
 }
 

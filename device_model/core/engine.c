@@ -3,14 +3,18 @@
 #define ENTRY(op, layout) ((const sqe_##layout##_t *)(op)->info.bytes)
 #define JOINED(entry, field) ((uint64_t)(entry)->field##_high << 32 | (entry)->field##_low)
 /* A field that both generations have, at different places. */
-#define SDMA(m, op, field) ((m)->config.generation == 1 ? ENTRY(op, rt_memcpy_v1)->field : ENTRY(op, rt_memcpy_v2)->field)
+#define SDMA(m, op, field)                                                                                             \
+    ((m)->config.generation == 1 ? ENTRY(op, rt_memcpy_v1)->field : ENTRY(op, rt_memcpy_v2)->field)
 #define SDMA_ADDRESS(m, op, field) ((uint64_t)SDMA(m, op, field##_high) << 32 | SDMA(m, op, field##_low))
-#define SDMA_OFFSET(m, field) ((m)->config.generation == 1 ? offsetof(sqe_rt_memcpy_v1_t, field) : offsetof(sqe_rt_memcpy_v2_t, field))
+#define SDMA_OFFSET(m, field)                                                                                          \
+    ((m)->config.generation == 1 ? offsetof(sqe_rt_memcpy_v1_t, field) : offsetof(sqe_rt_memcpy_v2_t, field))
 
 _Static_assert((int)SQE_TYPE_V1_SDMA == SQE_TYPE_V2_SDMA && (int)SQE_TYPE_V1_WRITE_VALUE == SQE_TYPE_V2_WRITE_VALUE &&
-                   (int)SQE_TYPE_V1_NOTIFY_RECORD == SQE_TYPE_V2_NOTIFY_RECORD && (int)SQE_TYPE_V1_NOTIFY_WAIT == SQE_TYPE_V2_NOTIFY_WAIT &&
+                   (int)SQE_TYPE_V1_NOTIFY_RECORD == SQE_TYPE_V2_NOTIFY_RECORD &&
+                   (int)SQE_TYPE_V1_NOTIFY_WAIT == SQE_TYPE_V2_NOTIFY_WAIT &&
                    offsetof(sqe_rt_memcpy_v1_t, opcode) == offsetof(sqe_rt_memcpy_v2_t, opcode) &&
-                   offsetof(sqe_rt_write_value_v1_t, write_value_part0) == offsetof(sqe_rt_write_value_v2_t, write_value_part0),
+                   offsetof(sqe_rt_write_value_v1_t, write_value_part0) ==
+                       offsetof(sqe_rt_write_value_v2_t, write_value_part0),
                "the engine reads these through the v1 names on both generations");
 
 static int entry_type(const Op *op)
@@ -53,7 +57,8 @@ static void write_cqe(Machine *m, Queue *q, Op *entry, Op *end, int error, int s
                                 .sq_head = q->consumed % depth, .stream_id = ENTRY(entry, header_v1)->rt_streamid,
                                 .task_id = ENTRY(entry, header_v1)->task_id, .error_code = error,
                                 .sqe_type = entry_type(entry), .sq_sw_status = status};
-    write_bytes(m, end, q->cq, q->cq->info.base + q->cqes++ % depth * m->config.cqe_bytes, cqe.bytes, m->config.cqe_bytes);
+    write_bytes(m, end, q->cq, q->cq->info.base + q->cqes++ % depth * m->config.cqe_bytes, cqe.bytes,
+                m->config.cqe_bytes);
 }
 
 /* An entry that fails halts its queue with the head still on it. */
@@ -156,7 +161,8 @@ static bool begin(Machine *m, Queue *q, Op *op)
     }
     check_task_id(m, q, op);
     Span source = op->info.source, target = op->info.target;
-    if (m->config.check && target.length && source.address != target.address && ranges_meet(span_hull(source), span_hull(target)))
+    if (m->config.check && target.length && source.address != target.address &&
+        ranges_meet(span_hull(source), span_hull(target)))
         report_error(m, CAUSE_SELF_OVERLAP, op, target, 0, 0);
     transfer_prepare(m, op);
     m->engine_counters.sqes++;

@@ -7,8 +7,10 @@ static AccessInfo describe(Op *op, Op *other, uint64_t address)
     if (op->info.kind == OP_VECTOR)
         for (int index = 0; index < op->info.detail; index++)
             writes |= ranges_meet(span_hull(op->operands.item[index]), at);
-    bool flushed = op->done.tick != NEVER && (!other || view_knows(&other->view, (Epoch){op->issued.lane, op->flushed_at}));
-    return (AccessInfo){op->info, writes || op->info.kind == OP_STORE, flushed, other && view_knows(&op->view, other->issued)};
+    bool flushed =
+        op->done.tick != NEVER && (!other || view_knows(&other->view, (Epoch){op->issued.lane, op->flushed_at}));
+    return (AccessInfo){op->info, writes || op->info.kind == OP_STORE, flushed,
+                        other && view_knows(&op->view, other->issued)};
 }
 
 static bool same_call(const AccessInfo *access, const Op *op)

@@ -13,7 +13,8 @@ static bool could_be_missed(const Access *a, const Cell *cell)
 }
 
 /* The state before a moment, as far as the reader may go back. *bytes follows it. */
-static const Cell *cell_before(const Access *a, const Cell *cell, uint64_t moment, uint64_t address, const uint8_t **bytes)
+static const Cell *cell_before(const Access *a, const Cell *cell, uint64_t moment, uint64_t address,
+                               const uint8_t **bytes)
 {
     for (*bytes = AT(address); could_be_missed(a, cell) && cell->past->moment >= moment; cell = cell->past->cell)
         *bytes = past_bytes(cell->past, address);
@@ -48,7 +49,8 @@ static Cell *sight_rule(Access *a, Cell *cell, uint64_t address, uint32_t length
 {
     Machine *m = a->m;
     const uint8_t *bytes;
-    const Cell *seen = a->before ? cell_before(a, cell, a->before, address, &bytes) : oldest_alike(a, cell, address, length);
+    const Cell *seen =
+        a->before ? cell_before(a, cell, a->before, address, &bytes) : oldest_alike(a, cell, address, length);
     Op *write = seen->write;
     Sighting *sighting = &a->op->info.sighting;
     bool stale = is_known(a, a->view, seen, write);
@@ -138,11 +140,24 @@ static bool could_see_only_undefined(const Access *a, Span span)
     return true;
 }
 
-/* A loop must see each new value in the end, so a core gets one earlier state of a flag at most twice.
-   A floor is twice that state's moment, plus the times seen. Flags that share one only move on sooner. */
+/* A loop must see each new value in the end, so an earlier state of a flag wears out as a core sees it.
+   A floor is that state's moment times WORN_OUT, plus its wear. Flags that share one only move on sooner. */
+enum { WORN_OUT = 4096, WEAR_BY_COPY = WORN_OUT / 2, WEAR_BY_IDLE_POLL = WORN_OUT / 64, WEAR_BY_BUSY_POLL = 1 };
+
 static uint64_t *flag_floor(Core *c, const Op *op)
 {
     return &c->flag_floor[(op->info.source.address * 0x9E3779B97F4A7C15u >> 32) % FLAG_FLOORS];
+}
+
+/* A poll was content with the old value, as a producer with credit is for a whole ring. */
+static void flag_wear(Core *c, const Op *op, uint64_t moment)
+{
+    uint64_t *floor = flag_floor(c, op);
+    bool is_poll = op->info.kind == OP_POLL;
+    *floor = MAX(*floor, moment * WORN_OUT);
+    *floor += !is_poll ? WEAR_BY_COPY : c->spin.watching ? WEAR_BY_IDLE_POLL : WEAR_BY_BUSY_POLL;
+    if (is_poll && *floor / WORN_OUT > moment)
+        *floor = (c->m->moments.item[0] + 1) * WORN_OUT;
 }
 
 /* Joins what was learnt into op->view. Age 0 stands for the oldest write of the present value. */
@@ -159,7 +174,7 @@ static void flag_read(Core *c, Op *op, Span span, int age)
     if (op->source->info.kind != REGION_REGISTERS)
         c->sighting = op->info.sighting;
     if (age) {
-        *flag_floor(c, op) = MAX(*flag_floor(c, op), 2 * a.before) + 1;
+        flag_wear(c, op, a.before);
         spin_disturb(c);
     }
 }
@@ -185,7 +200,7 @@ static int flag_ages(Core *c, Op *op)
     if (!m->config.check || range.high - range.low > LONGEST_WITH_AGES)
         return 0;
     Access a = {m, op, &op->view, op->source};
-    uint64_t earliest = *flag_floor(c, op) / 2;
+    uint64_t earliest = *flag_floor(c, op) / WORN_OUT;
     m->moments.count = 0;
     for (uint64_t address = range.low, end; address < range.high; address = end) {
         const Cell *cell = shadow_cell(op->source, address, &end);

@@ -104,7 +104,8 @@ _Bool host_write(Machine *m, int64_t site, uint64_t address, const char *data, u
 
 void host_join(Machine *m, Stream *stream)
 {
-    Op waited = {.info = {.kind = OP_LAUNCH, .actor = actor_id(stream->device, HOST_STREAM, 0), .detail = stream->index}};
+    Op waited = {
+        .info = {.kind = OP_LAUNCH, .actor = actor_id(stream->device, HOST_STREAM, 0), .detail = stream->index}};
     journal(m, JOURNAL_ENDED, &waited, (Span){0}, 0);
     view_join(m, &m->device[stream->device].host, &stream->view);
 }

@@ -10,7 +10,8 @@ static const uint64_t USUAL_ARENA = 0x124000000000; /* as on a real device, and 
 
 static void *map_sparse(uint64_t address, uint64_t size, int placement)
 {
-    return mmap(AT(address), size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | placement, -1, 0);
+    return mmap(AT(address), size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | placement, -1,
+                0);
 }
 
 uint64_t arena_reserve(uint64_t size)
@@ -93,7 +94,8 @@ static Region *region_new(Machine *m, int kind, uint64_t base, uint64_t size, in
     int device = device_of(m, base);
     *region = (Region){{kind, device, tag, base, size}, zeroed, .touched = {UINT64_MAX, 0}};
     if (m->config.check)
-        region->shadow = kind == REGION_HEAP ? chunk_try(m, shadow_bytes(size), true) : chunk_new(m, shadow_bytes(size), true);
+        region->shadow =
+            kind == REGION_HEAP ? chunk_try(m, shadow_bytes(size), true) : chunk_new(m, shadow_bytes(size), true);
     if (kind == REGION_HEAP || kind == REGION_UB) {
         if ((m->config.check && !region->shadow) || !discard_remainder(base, size))
             return NULL;
@@ -143,7 +145,8 @@ static Region *region_of(Machine *m, Op *op, Span span, bool writes, Region *own
 {
     Region *region = region_holds(own_ub, span.address) ? own_ub : region_find(m, span.address);
     uint64_t extent;
-    if (__builtin_mul_overflow(span.rows - 1, span.stride, &extent) || __builtin_add_overflow(extent, span.length, &extent))
+    if (__builtin_mul_overflow(span.rows - 1, span.stride, &extent) ||
+        __builtin_add_overflow(extent, span.length, &extent))
         extent = UINT64_MAX;
     if (region && !region->info.freed && (region->info.kind != REGION_UB || region == own_ub) &&
         extent <= region->info.base + region->info.size - span.address)

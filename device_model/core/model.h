@@ -35,7 +35,8 @@ static void *pool_grow(Machine *m, void *array, size_t *room, size_t item_bytes)
         (vector).item[(vector).count++] = (value);                                            \
     } while (0)
 #define EACH(pointer, vector) \
-    for (__typeof__((vector).item) pointer = (vector).item, pointer##_end = (vector).count ? pointer + (vector).count : pointer; \
+    for (__typeof__((vector).item) pointer = (vector).item,             \
+                                   pointer##_end = (vector).count ? pointer + (vector).count : pointer; \
          pointer != pointer##_end; pointer++)
 
 /* clock.c */

@@ -48,7 +48,8 @@ static bool pipe_start(Core *c, int index)
     Pipe *pipe = &c->pipe[index];
     Op *op = pipe->queued.head;
     int kind = op->info.kind;
-    if (kind == OP_WAIT_FLAG ? !event_take(c, op->info.detail, &pipe->start) : kind == OP_PIPE_BARRIER && pipe->started.head)
+    if (kind == OP_WAIT_FLAG ? !event_take(c, op->info.detail, &pipe->start)
+                             : kind == OP_PIPE_BARRIER && pipe->started.head)
         return false;
     list_take(&pipe->queued);
     if (kind == OP_PIPE_BARRIER) {
@@ -145,7 +146,8 @@ static void check_vector(Core *c, Op *op)
     Span *outputs = op->operands.item, *inputs = outputs + op->info.detail, *end = outputs + op->operands.count;
     bool undefined = inputs < end;
     for (Span *span = inputs; span < end; span++)
-        if (!check_read(m, op, c->ub, *span, NULL) || (undefined && undefined_bytes(m, c->ub, span_of(span->address, 1)) == 0))
+        if (!check_read(m, op, c->ub, *span, NULL) ||
+            (undefined && undefined_bytes(m, c->ub, span_of(span->address, 1)) == 0))
             undefined = false;
     for (Span *span = inputs; span < end && undefined; span++)
         undefined = undefined_bytes(m, c->ub, *span) == span->length * span->rows;

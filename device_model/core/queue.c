@@ -11,9 +11,12 @@ static Queue *queue_open(Machine *m, int device, int channel)
     q->device = device;
     q->channel = channel;
     q->fetching = q->executing = q->done_for_host = actor_view(m);
-    q->registers = region_new(m, REGION_REGISTERS, base + config->registers_at + channel * BLOCK_BYTES, LINE_BYTES, channel, true);
-    q->ring = region_new(m, REGION_RING, base + config->rings_at + channel * config->ring_stride, depth * SQE_BYTES, channel, false);
-    q->cq = region_new(m, REGION_CQ, base + config->cqs_at + channel * config->cq_stride, depth * config->cqe_bytes, channel, true);
+    q->registers =
+        region_new(m, REGION_REGISTERS, base + config->registers_at + channel * BLOCK_BYTES, LINE_BYTES, channel, true);
+    q->ring = region_new(m, REGION_RING, base + config->rings_at + channel * config->ring_stride, depth * SQE_BYTES,
+                         channel, false);
+    q->cq = region_new(m, REGION_CQ, base + config->cqs_at + channel * config->cq_stride, depth * config->cqe_bytes,
+                       channel, true);
     q->registers->queue = q->ring->queue = q;
     for (int lane = 0; lane < 2; lane++)
         task_init(&q->task[lane], q->actor, lane, NULL, q);
@@ -89,21 +92,27 @@ static void publish(Machine *m, Queue *q, uint64_t index, Op *doorbell)
 static void check_doorbell(Machine *m, Queue *q, Op *doorbell, uint64_t added)
 {
     uint64_t depth = m->config.sq_depth;
-    uint64_t known = is_host(doorbell) ? q->consumed : (uint64_t)view_tick(&doorbell->view, q->executing.base + LANE_EXECUTE);
+    uint64_t known =
+        is_host(doorbell) ? q->consumed : (uint64_t)view_tick(&doorbell->view, q->executing.base + LANE_EXECUTE);
     Span place = slot_span(q, q->tail);
-    if (q->filled == depth && !is_host(doorbell) && view_knows(&doorbell->view, queue_slot(m, q, (q->tail + depth - 1) % depth)->fill->issued))
+    if (q->filled == depth && !is_host(doorbell) &&
+        view_knows(&doorbell->view, queue_slot(m, q, (q->tail + depth - 1) % depth)->fill->issued))
         report_error(m, CAUSE_RING_ALIASED, doorbell, place, depth, added);
     else if (added && q->published + added >= known + depth)
         report_error(m, CAUSE_RING_OVERRUN, doorbell, place, depth, q->published + added - known);
     else if (!added)
         EACH(slot, q->slots)
-            if (slot->filled && slot != &q->slots.item[q->tail] && !is_host(slot->fill) && view_knows(&doorbell->view, slot->fill->issued))
-                with_numbers(report(m, CAUSE_DOORBELL_EMPTY, SEVERITY_ERROR, slot->fill, doorbell, slot_span(q, slot - q->slots.item)), 0, q->tail);
+            if (slot->filled && slot != &q->slots.item[q->tail] && !is_host(slot->fill) &&
+                view_knows(&doorbell->view, slot->fill->issued))
+                with_numbers(report(m, CAUSE_DOORBELL_EMPTY, SEVERITY_ERROR, slot->fill, doorbell,
+                                    slot_span(q, slot - q->slots.item)),
+                             0, q->tail);
 }
 
 static uint32_t *doorbell_register(Machine *m, int device, int channel)
 {
-    return (uint32_t *)AT(device_base(m, device) + m->config.registers_at + channel * BLOCK_BYTES + m->config.doorbell_offset);
+    return (uint32_t *)AT(device_base(m, device) + m->config.registers_at + channel * BLOCK_BYTES +
+                          m->config.doorbell_offset);
 }
 
 /* A write that is not a valid doorbell has no effect. */
@@ -191,7 +200,8 @@ static void queue_fetch(Machine *m, Queue *q)
     journal_issued(m, fetch);
     memory_read(m, fetch, q->ring, span);
 
-    Op *entry = op_new(m, OP_SQE, q->actor, (slot->fill ? slot->fill : doorbell)->info.site, &q->fetching, LANE_EXECUTE);
+    Op *entry =
+        op_new(m, OP_SQE, q->actor, (slot->fill ? slot->fill : doorbell)->info.site, &q->fetching, LANE_EXECUTE);
     memcpy(entry->info.bytes, fetch->info.bytes, SQE_BYTES);
     entry->info.detail = index;
     entry->info.trigger = doorbell->info.serial;
@@ -212,7 +222,8 @@ _Bool queue_info(Machine *m, int device, int channel, QueueInfo *info)
 {
     Queue *q = m->device[device].queue[channel];
     if (q)
-        *info = (QueueInfo){q->state, q->published, q->consumed, q->cqes, q->entries.head ? q->entries.head->info : (OpInfo){0}};
+        *info = (QueueInfo){q->state, q->published, q->consumed, q->cqes,
+                            q->entries.head ? q->entries.head->info : (OpInfo){0}};
     return q;
 }
 

@@ -124,7 +124,8 @@ static void spin_note_read(Core *c, Op *op, Region *region)
 static void spin_note_ub_load(Core *c, Op *op)
 {
     __typeof__(c->spin.ub_load) *last = &c->spin.ub_load;
-    bool again = last->tick + 1 == op->issued.tick && last->site == op->info.site && last->address == op->info.source.address;
+    bool again =
+        last->tick + 1 == op->issued.tick && last->site == op->info.site && last->address == op->info.source.address;
     *last = (__typeof__(*last)){op->info.site, op->info.source.address, again ? last->count + 1 : 0, op->issued.tick};
     if (last->count == MOST_UB_LOADS) {
         report_error(c->m, CAUSE_UB_SPIN, op, op->info.source, 0, MOST_UB_LOADS);

@@ -14,7 +14,8 @@ static Span blocked_side(const Op *op)
 static bool can_split(const Op *op)
 {
     Span side = blocked_side(op);
-    bool overlaps_itself = op->source == op->target && ranges_meet(span_hull(op->info.source), span_hull(op->info.target));
+    bool overlaps_itself =
+        op->source == op->target && ranges_meet(span_hull(op->info.source), span_hull(op->info.target));
     return op->target && side.length && side.stride >= side.length && !overlaps_itself;
 }
 
@@ -112,7 +113,8 @@ static void move_window(Machine *m, Core *c, Op *op, Range window)
         uint64_t from = MAX(window.low, start) - start, to = MIN(window.high - start, side.length);
         rows = to - from == side.length ? MIN((window.high - start - to) / side.stride + 1, side.rows - row) : 1;
         if (from < to)
-            move(m, c, op, piece_of(op->info.source, row, rows, from, to), piece_of(op->info.target, row, rows, from, to));
+            move(m, c, op, piece_of(op->info.source, row, rows, from, to),
+                 piece_of(op->info.target, row, rows, from, to));
     }
 }
 
@@ -121,7 +123,8 @@ static Range trimmed(Span side, Range range)
 {
     if (range.low >= range.high)
         return range;
-    uint64_t into_first = (range.low - side.address) % side.stride, into_last = (range.high - 1 - side.address) % side.stride;
+    uint64_t into_first = (range.low - side.address) % side.stride,
+             into_last = (range.high - 1 - side.address) % side.stride;
     if (into_first >= side.length)
         range.low += side.stride - into_first;
     if (into_last >= side.length)
@@ -161,7 +164,8 @@ static void widen(Machine *m, Op *op)
     spill->widening = true;
     uint64_t end = op->target->info.base + op->target->info.size;
     for (uint64_t row = 0; row < target.rows; row++) {
-        uint64_t start = target.address + row * target.stride, next = row + 1 < target.rows ? start + target.stride : end;
+        uint64_t start = target.address + row * target.stride,
+                 next = row + 1 < target.rows ? start + target.stride : end;
         Span extra = span_of(start + target.length, MIN(start + minimum, next) - start - target.length);
         spill->info.target.length = minimum;
         if (!extra.length)

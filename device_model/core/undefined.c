@@ -12,7 +12,8 @@ static bool looks_undefined(Region *region, const Cell *cell, const uint8_t *byt
         if (mark->kind == MARK_DIRTY)
             return false; /* the reader's own store, or one that is reported as unflushed */
     /* A raw pointer leaves no history, so fresh memory counts as undefined only while it looks fresh. */
-    return !is_defined(region, cell) && (cell->write || all_bytes_are(bytes, span.length, fresh_byte(region, span.address)));
+    return !is_defined(region, cell) &&
+           (cell->write || all_bytes_are(bytes, span.length, fresh_byte(region, span.address)));
 }
 
 /* Lists in m->undefined where the source's undefined bytes will lie in the target. */

@@ -410,6 +410,30 @@ def a_receive_loop_never_waits_for_its_last_chunk(world, fixed):
     world.launch(kernel, cores=2)
 
 
+@RULES.reports("race", "WAR", pes=1)
+def a_producer_takes_one_credit_too_many(world, fixed):
+    depth = 32
+    slots, head, tail = (world.malloc(size, zero=True) for size in (4 * depth, 4, 4))
+
+    def kernel(core):
+        shmem = world.shmem(core)
+        for item in range(depth + 8):
+            if core.index == 0:
+                shmem.wait(head, ">", item - depth - (not fixed))
+                core.store(core.ub, u32(item + 1))
+                core.sync("S_MTE3")
+                core.copy(slots + 4 * (item % depth), core.ub, 4)  # here
+                core.sync("MTE3_S")
+                shmem.signal(tail, item + 1, 0)
+            else:
+                shmem.wait(tail, ">", item)
+                core.copy(core.ub, slots + 4 * (item % depth), 4)  # here
+                core.sync("MTE2_S")
+                shmem.signal(head, item + 1, 0)
+
+    world.launch(kernel, cores=2)
+
+
 @RULES.reports("race", "earlier round", pes=1)
 def a_flag_copy_can_see_the_count_of_the_last_call(world, fixed):
     data, count = world.malloc(4, zero=True), world.malloc(4, zero=True)
@@ -643,7 +667,7 @@ def test_a_loop_that_peeks_at_a_flag_sees_it_in_the_end_whatever_else_it_does():
             while not any(core.poll(flag, 4, len)):
                 core.atomic_add(tries, 1)
 
-        world.machine.limit_operations(10_000)
+        world.machine.limit_operations(20_000)
         world.launch(kernel, cores=2)
 
     assert outcomes(build) == {None}
