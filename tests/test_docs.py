@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -27,9 +28,12 @@ def run_python(*arguments, folder):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "```python" in text_of(page)], ids=lambda p: p.name
 )
-def test_a_pages_code_runs(page, tmp_path):
+def test_a_pages_code_runs(page, tmp_path, monkeypatch):
     """A page is one script. If it defines tests, pytest imports it and runs them."""
     code = "\n".join(PYTHON_BLOCK.findall(text_of(page)))
+    if "native.build" in code and not (shutil.which("g++") or shutil.which("clang++")):
+        pytest.skip("no C++ compiler is installed")
+    monkeypatch.setenv("SQEKIT_CACHE", str(tmp_path / "cache"))
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     (tmp_path / "test_page.py").write_text(code, encoding="utf-8")
     runner = ["-m", "pytest", "-q"] if re.search(r"^def test_", code, re.MULTILINE) else []
