@@ -25,7 +25,7 @@ _TARGETS = {
     "v2": {"__NPU_ARCH__": 3510, "__CCE_AICORE__": 310, "__DAV_C310__": 1, "__DAV_VEC__": 1},
 }
 # Unoptimised code makes each access that the source has, in its order and at its line.
-_COMMON = ["-O0", "-fPIC", "-fno-exceptions", "-fno-builtin", "-U_FORTIFY_SOURCE", "-w"]
+_COMMON = ["-O0", "-fPIC", "-fno-builtin", "-U_FORTIFY_SOURCE", "-w"]
 _CODE = [
     *("-gdwarf-4", "-fno-omit-frame-pointer", "-fno-threadsafe-statics", "-fstack-clash-protection"),
     *("-fvisibility=hidden", "-ffunction-sections", "-fdata-sections"),
@@ -76,7 +76,7 @@ def _generated_folder() -> Path:
 @functools.cache
 def _recipe() -> str:
     """Changes with whatever shapes a library or a manifest, besides the sources and options."""
-    modules = ("building.py", "dialect.py", "manifests.py", "runtime.py")
+    modules = ("building.py", "dialect.py", "manifests.py", "runtime.py", "toolchain.py")
     return digest(runtime.name(), *((HERE / module).read_bytes() for module in modules))
 
 

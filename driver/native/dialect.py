@@ -15,10 +15,12 @@ _OPAQUE = (
 _UB_POINTER = rf"[\w\s:]*\b{_UB}\b[^(){{}};*&]*\*(?:\s*(?:const|__restrict\w*))?\s*"
 # What follows tells a cast from a list of one parameter.
 _OPERAND = r"\s*(?!(?:const|volatile|noexcept|override|final|__attribute__)\b)[\w(&*]"
+# Like an `__aicore__` function, a lambda is inlined so that g++ sees the structs that go in and out.
+_LAMBDA = r"(?<=[=(,])\s*\[[^][]*\]\s*(?:\([^()]*\))?(?=\s*(?:\{|->))"
 _REWRITES = re.compile(
     rf"{_OPAQUE}|(?<!operator)<<<[^;]*?>>>|\breinterpret_cast\s*<(?P<cast>{_UB_POINTER})>"
     rf"|\b(?:sizeof|alignof)\s*(?P<measured>\()|(?P<c_cast>\({_UB_POINTER}\))(?={_OPERAND})"
-    rf"|\b(?:{_KERNEL}|{_UB})\b",
+    rf"|(?P<lambda>{_LAMBDA})|\b(?:{_KERNEL}|{_UB})\b",
     re.MULTILINE,
 )
 _STRUCTURE = re.compile(
@@ -59,6 +61,8 @@ def _rewritten(match: re.Match[str]) -> str:
         text = match[0].replace("reinterpret_cast", "::sqekit::ub_cast")
     elif match["c_cast"]:
         text = f"{match[0]}(::sqekit::UbCast)"
+    elif match["lambda"]:
+        text = f"{match[0]}{'()' * (not match[0].endswith(')'))} __attribute__((always_inline))"
     else:  # a marker, or the <<<...>>> of host code that is never run here
         text = "\n" * match[0].count("\n")
     return text.replace(_UB, "")

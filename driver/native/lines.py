@@ -11,6 +11,7 @@ from .runtime import bridge
 from .toolchain import INCLUDE
 
 _MOST_SITES = 1 << 31
+_NOT_THE_USERS = re.compile(rf"^{re.escape(str(INCLUDE))}/|/include/(?:[\w-]+/)?c\+\+/")
 _FRAME = re.compile(r"^(?!0x)(.*)\n(.*):(\d+|\?).*$", re.MULTILINE)
 
 _frames: dict[tuple[bytes, int], list[Location]] = {}
@@ -25,7 +26,7 @@ def _look_up(library: bytes, offsets: list[int]) -> Iterator[list[Location]]:
         yield [
             Location(os.path.normpath(file), int(line), function)
             for function, file, line in _FRAME.findall(entry)
-            if line.isdecimal() and int(line) and not file.startswith(f"{INCLUDE}{os.sep}")
+            if line.isdecimal() and int(line) and not _NOT_THE_USERS.search(file)
         ]
 
 

@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from .toolchain import cache_folder, digest, store
+from .toolchain import cache_folder, digest, store, stored
 
 _LINE_MARKER = re.compile(rb'^# \d+ "([^<"].*)"', re.MULTILINE)
 _INCLUDED = re.compile(
@@ -51,11 +51,11 @@ class Manifest:
         self._usable = usable and not any(map(os.environ.get, _SEARCH_VARIABLES))
 
     def library(self) -> Path | None:
-        if not self._usable or not self._path.exists():
+        if not self._usable or not (record := stored(self._path)):
             return None
-        name, files = json.loads(self._path.read_bytes())
+        name, files = json.loads(record)
         library = self._path.with_name(name)
-        return library if library.exists() and _fingerprints(files) == files else None
+        return library if stored(library) and _fingerprints(files) == files else None
 
     def record(self, library: Path, texts: list[bytes], preprocess: Callable[[], list[bytes]]) -> None:
         if not self._usable or (paths := _watched(texts, self._folders)) is None:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 INCLUDE = HERE / "include"
-_USUAL_COMPILERS = ("g++", "clang++")
+_USUAL_COMPILERS = ("clang++", "g++")  # the hooks of g++ miss some accesses
 
 
 class BuildError(Exception):
@@ -69,19 +69,34 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "sqekit"
 
 
+def _seal(content: bytes) -> bytes:
+    """Ends each file in the cache. The loader ignores it, and in a header it is a comment."""
+    return f"\n// {digest(content)}".encode()
+
+
+def stored(path: Path) -> bytes | None:
+    """None if the file is missing or damaged. Loading a library that was cut short would end the process."""
+    try:
+        content, mark, rest = path.read_bytes().rpartition(b"\n// ")
+    except OSError:
+        return None
+    return content if mark + rest == _seal(content) else None
+
+
 def store(path: Path, make: Callable[[Path], object]) -> None:
     """`make` writes the file in a folder of its own first, so that a build beside this never sees half."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
             make(draft := Path(scratch, path.name))
+            draft.write_bytes((content := draft.read_bytes()) + _seal(content))
             draft.replace(path)
     except OSError as error:
         raise BuildError(f"cannot write {path}: {error}; $SQEKIT_CACHE can name another folder") from error
 
 
 def cached(name: str, make: Callable[[Path], object]) -> Path:
-    """The file of that name in the cache. `make` writes it if it is missing."""
-    if not (path := cache_folder() / name).exists():
+    """The file of that name in the cache. `make` writes it if it is missing or damaged."""
+    if stored(path := cache_folder() / name) is None:
         store(path, make)
     return path

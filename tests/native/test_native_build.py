@@ -108,6 +108,31 @@ def test_processes_can_fill_one_empty_cache_at_once(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("pattern", ["bridge-*", "kernels-*", "manifest-*", "include-*/*"])
+def test_a_damaged_file_in_the_cache_is_made_again(pattern, tmp_path, cache):
+    path, copy = source(tmp_path, f'#include "sqe.h"\n#define VALUE 1\n{WRITER}'), tmp_path / "cache"
+    native.build(path)
+    shutil.copytree(cache, copy)
+    script = f"from sqekit.driver import native; native.build({str(path)!r})"
+    for _ in range(2):
+        subprocess.run(
+            [sys.executable, "-c", script], env=os.environ | {"SQEKIT_CACHE": str(copy)}, check=True
+        )
+        for file in copy.glob(pattern):
+            file.write_bytes(file.read_bytes()[: file.stat().st_size // 8])
+
+
+def test_clang_is_the_default_and_sees_structs_that_go_to_any_function(tmp_path, findings_of):
+    if not shutil.which("clang++"):
+        pytest.skip("clang++ is not installed")
+    text = """struct Pair { int first, second; };
+        constexpr int first(Pair pair) { return pair.first; }
+        __global__ void look(Pair *pair) { first(*pair); }"""
+    library = native.build(source(tmp_path, text))
+    (finding,) = findings_of(lambda world: world.launch(library.look, world.malloc(8)))
+    assert finding.kind == "uninitialized"
+
+
 def test_the_profile_sets_the_architecture(tmp_path):
     library = native.build(source(tmp_path, WRITER), defines={"VALUE": "__NPU_ARCH__"}, profile="950")
     assert result_of(library.write_it, "a5") == 3510
@@ -116,11 +141,14 @@ def test_the_profile_sets_the_architecture(tmp_path):
 SHIPPED = """
 #include <algorithm>
 #include <iostream>
+#include <map>
 #include <string>
 #include "kernel_operator.h"
 
 int host_only(void *stream);
+std::map<int, std::string> host_names = {{1, "a name that is too long to lie within its string"}};
 const char *text = "__global__ void quoted() { <<<1>>>", brace = '{', *raw = R"x(")x";
+constexpr auto count = [n = 0]() mutable noexcept { return ++n; };
 constexpr int thousand = 1'000;
 
 __global__ __aicore__ void declared_only(GM_ADDR out);
@@ -145,7 +173,7 @@ static void __global__ __aicore__ nested(__gm__ int *out)
 }
 void launch(uint32_t blocks, void *stream, int *out)
 {
-    std::cout << host_only(stream);
+    try { std::cout << host_only(stream); } catch (...) { throw; }
     outer::inner::generic<int><<<blocks, nullptr,
                                  stream>>>(out);
 }
@@ -211,6 +239,7 @@ def test_what_is_not_modelled_is_a_compile_error_that_names_it(statement, named,
     [
         ('#include "absent.h"\n', {}, r"kernel.cpp:1:.*absent\.h"),
         ("int helper();\n" + WRITER, {"defines": {"VALUE": "helper()"}}, "(?s)do not link.*helper"),
+        ("__global__ void fence() { __sync_synchronize(); }", {}, "host's atomics mean nothing"),
         ("void ordinary() {}\n", {}, "no `__global__` function"),
         ("template <int n> __global__ void sized() {}\n", {}, "templates are sized: name one in instances"),
         (WRITER, {"instances": "sized<3>"}, "instances names sized<3>"),

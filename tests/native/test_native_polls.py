@@ -6,8 +6,8 @@ from sqekit import fuzz
 from sqekit.driver import open as open_world
 
 SEEDS = 25
-STYLES = range(12)
-COUNTING = 12
+STYLES = range(13)
+COUNTING = 13
 
 
 def buffers(world, count):
@@ -71,6 +71,14 @@ def test_a_read_that_does_not_wait_still_races(style, kernels, findings_of):
             finding.kind == "race" and {access.writes for access in finding.accesses} == {True, False}
             for finding in findings
         )
+
+
+def test_a_search_finds_a_payload_that_a_wait_reads_before_its_flag(kernels, findings_of):
+    def body(world):
+        world.launch(kernels("polls").reads_too_soon, *buffers(world, 2), cores=2)
+
+    found = {(one.kind, one.place.buffer) for seed in range(SEEDS) for one in findings_of(body, seed)}
+    assert found == {("race", "payload")}
 
 
 def test_a_long_loop_over_one_word_is_not_taken_for_a_hang(kernels, sqe_world):

@@ -29,6 +29,8 @@ STORES = [
     (0, b"\7" * 5000),
     (1, BEFORE[:9000]),
     (2, struct.pack("<e", 1.5)),
+    (0, struct.pack("<3I", 1, 2, 3)),
+    (0, b"\x09"),
 ]
 
 
@@ -70,7 +72,7 @@ def test_a_store_goes_into_the_cache(form, library, marked, findings_of):
     assert (finding.kind, marked("scalars", f"store {form}") <= places(finding)) == ("unflushed-store", True)
 
 
-@pytest.mark.parametrize("form", range(9))
+@pytest.mark.parametrize("form", range(11))
 def test_a_load_is_checked(form, library, marked, findings_of):
     finding, *_ = findings_of(lambda world: world.launch(library.load, world.malloc(64), form))
     assert (finding.kind, places(finding)) == ("uninitialized", marked("scalars", f"load {form}"))
@@ -122,6 +124,10 @@ FAULTS = [
     (22, "out-of-bounds", "UB of core 0[196608:196612]"),
     (23, "out-of-bounds", "a wild address"),
     (24, "out-of-bounds", "a wild address"),
+    (25, "kernel-fault", "throws an exception"),
+    (26, "kernel-fault", "has not been given any memory"),
+    (27, "kernel-fault", "SIGSEGV"),
+    (28, "kernel-fault", "aborts"),
 ]
 
 

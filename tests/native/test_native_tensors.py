@@ -15,7 +15,8 @@ TYPES = {"half": "f2", "float": "f4", "int16_t": "i2", "int32_t": "i4"}
 
 @pytest.fixture
 def library(kernels):
-    return kernels("tensors", instances=tuple(f"maths::formula<{name}>" for name in TYPES))
+    instances = tuple(f"maths::formula<{name}>" for name in TYPES)
+    return kernels("tensors", instances=instances, flags="-DTILING_KEY_VAR=2")
 
 
 def filled(world, data):
@@ -113,3 +114,29 @@ def test_the_raw_forms_order_as_the_models_operations_do(fence, library, finding
 
     for seed in range(10):
         assert [finding.kind for finding in findings_of(body, seed)] == ["unflushed-store"] * (not fence)
+
+
+def test_a_kernel_in_the_style_without_a_pipe(library, sqe_world, capsys):
+    out = sqe_world.malloc(96, zero=True)
+    sqe_world.launch(library.without_a_pipe, out, filled(sqe_world, struct.pack("<Ie2x", 32, 1.5)), pes=[0])
+    assert out[0].array("f2").tolist() == [0.5] * 16 + [0] * 16 + [5.5] * 16
+    assert capsys.readouterr().out == "0 5.5 96\n"
+
+
+@pytest.mark.parametrize(
+    ("meets", "zero", "first"), [(True, True, []), (False, True, ["race"]), (True, False, ["uninitialized"])]
+)
+def test_the_software_barrier_orders_the_cores(meets, zero, first, library, findings_of):
+    def body(world):
+        words, workspace = world.malloc(192, zero=True), world.malloc(96, zero=zero)
+        world.launch(library.meets_in_software, words, workspace, meets, cores=3)
+
+    for seed in range(20):
+        assert [finding.kind for finding in findings_of(body, seed)][:1] == first
+
+
+def test_a_queue_holds_event_ids_until_it_frees_them(library, findings_of):
+    assert not findings_of(lambda world: world.launch(library.frees_its_events, True))
+    assert "ids of this event" in str(
+        findings_of(lambda world: world.launch(library.frees_its_events, False))[0]
+    )

@@ -109,7 +109,8 @@ struct Kernel {
     uint8_t *globals;
     jmp_buf guest;
     int64_t steps_left;
-    bool started, rehearsing;
+    uint64_t cycles_skipped, next_skip;
+    bool started, initialising, asked_for_seat, rehearsing;
 
     Reader *readers;
     int reader_count, cached_polls, older_values_refused;

@@ -12,6 +12,7 @@ static void call(Request request)
 
 const sqekit_seat *sqekit_here(void)
 {
+    running->asked_for_seat = true;
     return running->seat;
 }
 
@@ -23,9 +24,13 @@ uint64_t sqekit_ub_address(uint64_t value)
     return value > UINT32_MAX ? value : seat->ub + (value >= seat->ub_bytes && into_ub < seat->ub_bytes ? into_ub : value);
 }
 
+/* The clock runs ever faster while the kernel does nothing but watch it, so that a delay takes few steps. */
 uint64_t sqekit_cycle(void)
 {
-    return (running->in.max_steps - running->steps_left) / STEPS_PER_REQUEST;
+    Kernel *k = running;
+    k->cycles_skipped += k->next_skip;
+    k->next_skip = MIN(k->next_skip + k->next_skip / 8 + 1, UINT32_MAX);
+    return (k->in.max_steps - k->steps_left) / STEPS_PER_REQUEST + k->cycles_skipped;
 }
 
 void sqekit_copy(uint64_t target, uint64_t source, uint64_t length, uint64_t rows, uint64_t target_stride,
@@ -102,6 +107,7 @@ EXPORT int __wrap_printf(const char *format, ...)
     char text[LONGEST_TEXT];
     va_list arguments;
     va_start(arguments, format);
+    latest_block = CALLER; /* a bad argument faults in the C library */
     int length = vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     call((Request){DO_print, .bytes = text});
@@ -111,5 +117,4 @@ EXPORT int __wrap_printf(const char *format, ...)
 EXPORT void __wrap___assert_fail(const char *condition) { sqekit_fail("the assertion `%s` fails", condition); }
 /* Globals are dropped with their core, not destroyed when the process ends. */
 EXPORT int __wrap___cxa_atexit(void) { return 0; }
-EXPORT void __wrap_abort(void) { sqekit_fail("the kernel calls abort()"); }
 EXPORT void __wrap_exit(int status) { sqekit_fail("the kernel calls exit(%d)", status); }

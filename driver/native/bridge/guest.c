@@ -43,8 +43,6 @@ EXPORT Kernel *sqekit_start(const Setting *setting, const char *arguments, size_
     k->seat->heap = push(k, (k->seat->pes + 1) * sizeof(void *));
     for (uint64_t pe = 0; pe <= k->seat->pes; pe++)
         k->seat->heap[pe] = AT(setting->arena + pe * k->seat->heap_bytes);
-    /* A local that is read before it is set then has the same value in every run. */
-    memset(k->stack_top - POISONED_BYTES, POISON, POISONED_BYTES);
     signals_hold();
     return k;
 }
@@ -63,11 +61,33 @@ EXPORT void sqekit_drop(Kernel *k)
     free(k);
 }
 
+/* Host code's globals may use the heap, so this goes unchecked, and is done once unless it depends on the core. */
+__attribute__((noinline)) static void initialise_globals(Kernel *k)
+{
+    Library *library = k->in.library;
+    k->initialising = true;
+    for (void (**initialise)(void) = library->initialiser; initialise < library->initialisers_end;)
+        (*initialise++)();
+    k->initialising = false, k->steps_left = k->in.max_steps;
+    if (!k->asked_for_seat) {
+        memcpy(library->initial_globals, AT(library->globals.start), library->globals.length);
+        library->initialiser = library->initialisers_end;
+    }
+}
+
+/* A local that is read before it is set then has the same value in every run. */
+__attribute__((noinline)) static void poison_stack(void)
+{
+    uint8_t locals[POISONED_BYTES];
+    __asm__ volatile("" : : "r"(memset(locals, POISON, sizeof locals)) : "memory");
+}
+
 static void guest_main(void)
 {
     Kernel *k = running;
-    for (void (**initialise)(void) = k->in.library->initialiser; initialise < k->in.library->initialisers_end;)
-        (*initialise++)();
+    if (k->in.library->initialiser < k->in.library->initialisers_end)
+        initialise_globals(k);
+    poison_stack();
     k->in.enter(k->arguments);
     settle(k);
     submit(k, (Request){DO_end});
@@ -114,7 +134,7 @@ static void submit(Kernel *k, Request request)
 {
     if ((k->steps_left -= STEPS_PER_REQUEST) < 0 && request.what != DO_end)
         guest_stop(k, DO_out_of_steps, request.site, NULL);
-    k->request = request;
+    k->request = request, k->next_skip = 0;
     k->stack_pointer = below_this_frame();
     if (!_setjmp(k->guest))
         _longjmp(host, 1);

@@ -60,7 +60,8 @@ static void settle(Kernel *k)
 
 static inline bool is_private(const Kernel *k, const void *address, size_t length)
 {
-    return holds(k->memory, (uintptr_t)address, length) || holds(k->in.library->image, (uintptr_t)address, length);
+    return holds(k->memory, (uintptr_t)address, length) || holds(k->in.library->image, (uintptr_t)address, length) ||
+           k->initialising;
 }
 
 static void check_access(Kernel *k, int site, const void *address, size_t length)
@@ -148,8 +149,8 @@ EXPORT void __wrap___sanitizer_cov_trace_pc(void)
     Kernel *k = running;
     store_was_last = false;
     block_since_tick = true;
-    latest_block = (uintptr_t)__builtin_return_address(0) - 1;
-    path = mixed(path, latest_block);
+    latest_block = CALLER;
+    path = mixed(path, latest_block.pc);
     if (--k->steps_left < 0)
         guest_stop(k, DO_out_of_steps, CALL_SITE(k), NULL);
 }

@@ -1,4 +1,4 @@
-/* Keeps the globals' initialisers from the loader. Each core runs them, as a guest, before its kernel. */
+/* Keeps the globals' initialisers from the loader. A guest runs them before its kernel. */
 SECTIONS {
     .sqekit_initialisers : ALIGN(8) {
         PROVIDE_HIDDEN(__dso_handle = .);

@@ -6,6 +6,7 @@ static const struct { int number; const char *meaning; } FAULTS[] = {
     {SIGFPE, "the kernel divides by zero, or overflows a division (SIGFPE)"},
     {SIGILL, "the kernel traps, or leaves a function without returning a value (SIGILL)"},
     {SIGTRAP, "the kernel traps (SIGTRAP)"},
+    {SIGABRT, "the kernel aborts, or throws an exception (SIGABRT)"},
 };
 enum { FAULT_KINDS = sizeof FAULTS / sizeof *FAULTS, SIGNAL_STACK_BYTES = 1 << 17, TICK_MICROSECONDS = 50000 };
 
@@ -14,9 +15,10 @@ static int holders;
 static pthread_t guest_thread;
 static struct sigaction earlier_tick_action;
 static struct itimerval earlier_timer;
-static uint64_t latest_block; /* where the guest was last seen */
 
 typedef struct { uint64_t pc; const uint64_t *frame; } Position;
+#define CALLER (Position){(uintptr_t)__builtin_return_address(0) - 1, *(uint64_t **)__builtin_frame_address(0)}
+static Position latest_block; /* where the guest was last seen */
 
 static Position position_in(const ucontext_t *context)
 {
@@ -48,8 +50,9 @@ static void on_fault(int number, siginfo_t *info, void *context)
     }
     Position at = position_in(context);
     bool overflow = holds((Extent){k->memory.start - GUARD_BYTES, GUARD_BYTES}, (uintptr_t)info->si_addr, 1);
-    int site = site_from(k, holds(k->in.library->image, at.pc, 1) ? at.pc : latest_block, at.frame);
-    guest_stop(k, DO_fault, site, overflow ? "the kernel overflows its stack" : FAULTS[kind].meaning);
+    if (!holds(k->in.library->image, at.pc, 1))
+        at = latest_block;
+    guest_stop(k, DO_fault, site_from(k, at.pc, at.frame), overflow ? "the kernel overflows its stack" : FAULTS[kind].meaning);
 }
 
 /* g++ puts no hook in an empty loop, so `for (;;) {}` uses up no steps. It is found by a tick of processor time

@@ -83,6 +83,10 @@ __aicore__ inline void wait_in_style(int style, Word flag, uint32_t round)
     case 11:  // the flag is a float
         for (float wanted = __builtin_bit_cast(float, round); __builtin_bit_cast(float, fetch(flag)) != wanted;) {}
         break;
+    case 12:  // it sleeps for 20 ms between tries
+        while (fetch(flag) != round)
+            for (int64_t start = GetSystemCycle(); GetSystemCycle() - start < 1000000;) {}
+        break;
     default:
         counting_wait(flag, round);
     }
@@ -133,6 +137,19 @@ KERNEL runs_ahead(Word flag, bool exact)
         while (fetch(flag) != 1) {}
     else
         while (fetch(flag) < 1) {}
+}
+
+// The loop reads the payload too, and before the flag.
+KERNEL reads_too_soon(Word payload, Word flag)
+{
+    if (GetBlockIdx() == 0) {
+        send(payload, 7);
+        send(flag, 1);
+    } else {
+        do {
+            fetch(payload);
+        } while (!fetch(flag));
+    }
 }
 
 KERNEL gives_up(Word flag)

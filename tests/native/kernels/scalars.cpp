@@ -2,6 +2,9 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include <algorithm>
+#include <array>
+
 #include "common.h"
 
 struct __attribute__((packed)) Fields {
@@ -56,6 +59,8 @@ KERNEL store(GM_ADDR to, GM_ADDR from, int form)
     case 14: memset(to, 7, 5000); break;  // store 14
     case 15: memmove(to + 1, to, 9000); break;  // store 15
     case 16: gm<half>(to).SetValue(1, 1.5); break;  // store 16
+    case 17: { auto make = [&] { return counted<3>(); }; at<Record<3>>(to) = make(); break; }  // store 17
+    case 18: std::fill_n(to, 1, 9); break;  // store 18
     }
 }
 
@@ -73,6 +78,8 @@ KERNEL load(GM_ADDR from, int form)
     case 6: value = memcmp(from, "same", 4); break;  // load 6
     case 7: value = gm(from).GetValue(0); break;  // load 7
     case 8: at<uint32_t>(from) += 1; break;  // load 8
+    case 9: { auto first = [](Record<2> two) -> uint32_t { return two.word[0]; }; first(at<Record<2>>(from)); break; }  // load 9
+    case 10: value = std::min(at<uint32_t>(from), 5u); break;  // load 10
     }
 }
 
@@ -146,6 +153,10 @@ KERNEL fault(GM_ADDR buffer, int form, int zero)
     case 22: ub(196608).SetValue(0, 1); break;  // fault 22
     case 23: DataCopy(ub(0), gm((GM_ADDR)&sink), 8); break;  // fault 23
     case 24: *(int *)malloc(4) = 1; break;  // fault 24
+    case 25: sink = std::array<int, 2>().at(2); break;  // fault 25
+    case 26: DataCopy(LocalTensor<uint32_t>()[8], gm(buffer), 8); break;  // fault 26
+    case 27: printf("%s", (char *)8); break;  // fault 27
+    case 28: abort(); break;  // fault 28
     }
 }
 

@@ -137,3 +137,57 @@ KERNEL raw_forms(__gm__ uint32_t *payload, __gm__ uint32_t *flag, int fence)
         flag[16] = *payload;
     }
 }
+
+struct Tiling {
+    uint32_t length;
+    half step;
+};
+
+// The style of newer samples: no TPipe, and the tiling by macros.
+extern "C" __global__ __vector__ void without_a_pipe(GM_ADDR out, GM_ADDR tilingAddress)
+{
+    REGISTER_TILING_DEFAULT(Tiling);
+    GET_TILING_DATA(tiling, tilingAddress);
+    InitSocState();
+    ASSERT(tiling.length && "empty");
+    assert(tiling.length % 16 == 0, "length %u", tiling.length);
+    constexpr half START = 0.5;
+    half value = START;
+    value += tiling.step, value *= 6, value -= 1, value /= 2;
+    LocalMemAllocator<Hardware::UB> allocator;
+    LocalTensor<half> first = allocator.Alloc<half, 16>(), second = allocator.Alloc<half>(tiling.length);
+    Duplicate(first, START, 16);
+    Duplicate(second, value, tiling.length);
+    sync<HardEvent::V_MTE3>();
+    DataCopyParams params(2, 1, 0, 0);
+    params.dstGap = 1;
+    if (TILING_KEY_IS(2))
+        DataCopy(gm<uint8_t>(out).ReinterpretCast<half>(), first, params);
+    PRINTF("%d %.1f %u\n", block_idx, value, allocator.GetCurAddr());
+}
+
+// Each core publishes a word in each round, and reads its neighbour's.
+KERNEL meets_in_software(__gm__ uint32_t *words, GM_ADDR workspace, bool meets)
+{
+    for (uint32_t round = 1; round < 4; round++) {
+        send(words + 16 * GetBlockIdx(), round);
+        if (meets)
+            SyncAll(gm<int32_t>(workspace), ub<int32_t>(1024));
+        __gm__ uint32_t *next = words + 16 * ((GetBlockIdx() + 1) % GetBlockNum());
+        flush(next);
+        ASSERT(*next == round || !meets);
+        SyncAll(gm<int32_t>(workspace), ub<int32_t>(1024), GetBlockNum());
+    }
+}
+
+KERNEL frees_its_events(bool frees)
+{
+    TPipe pipe;
+    TQue<TPosition::VECIN, 1> queues[9];
+    for (auto &queue : queues) {
+        pipe.InitBuffer(queue, 1, 32);
+        queue.FreeTensor(queue.AllocTensor<int>());
+        if (frees)
+            queue.FreeAllEvent();
+    }
+}

@@ -233,6 +233,12 @@ public:
         GetTPipePtr()->signal(slot, CONSUMER, PRODUCER);
     }
 
+    void FreeAllEvent()
+    {
+        for (int index = 0; index < count_; index++)
+            GetTPipePtr()->await(slots_[index]);
+    }
+
     bool HasTensorInQue() const { return queued_; }
     bool VacantInQue() const { return queued_ < depth; }
     int32_t GetTensorCountInQue() const { return queued_; }

@@ -4,7 +4,9 @@
 namespace AscendC {
 
 struct DataCopyParams {
-    uint16_t blockCount = 1, blockLen = 0, srcStride = 0, dstStride = 0;
+    uint16_t blockCount = 1, blockLen = 0;
+    union { uint16_t srcStride = 0, srcGap; };
+    union { uint16_t dstStride = 0, dstGap; };
 
     DataCopyParams() = default;
     __aicore__ DataCopyParams(uint16_t count, uint16_t length, uint16_t srcGap, uint16_t dstGap)

@@ -7,7 +7,7 @@ template <int fraction_bits>
 class Float16 {
 public:
     Float16() = default;
-    __aicore__ Float16(double value) : bits_(rounded(value)) {}
+    __aicore__ constexpr Float16(double value) : bits_(rounded(value)) {}
 
     __aicore__ operator float() const
     {
@@ -18,19 +18,26 @@ public:
         return bits_ & SIGN ? -size : size;
     }
 
+    __aicore__ Float16 &operator+=(float other) { return *this = *this + other; }
+    __aicore__ Float16 &operator-=(float other) { return *this = *this - other; }
+    __aicore__ Float16 &operator*=(float other) { return *this = *this * other; }
+    __aicore__ Float16 &operator/=(float other) { return *this = *this / other; }
+
 private:
     enum { SIGN = 0x8000, ONE = 1 << fraction_bits, INFINITE = SIGN - ONE, BIAS = INFINITE / ONE / 2 };
 
-    static uint16_t rounded(double value)
+    static constexpr uint16_t rounded(double value)
     {
-        int sign = __builtin_signbit(value) ? SIGN : 0;
-        double size = __builtin_fabs(value);
-        if (!(size < __builtin_ldexp(1, BIAS + 1)))
+        int sign = __builtin_copysign(1, value) < 0 ? SIGN : 0, exponent = BIAS;
+        double size = __builtin_fabs(value), unit = 1.0 / ONE;  // of the fraction's last place
+        for (; size < ONE * unit && exponent > 1; exponent--)
+            unit /= 2;
+        for (; size >= 2 * ONE * unit && exponent <= 2 * BIAS; exponent++)
+            unit *= 2;
+        if (exponent > 2 * BIAS || size != size)
             return sign | INFINITE | (size == size ? 0 : ONE / 2);
-        int exponent = size < __builtin_ldexp(1, 1 - BIAS) ? 1 - BIAS : __builtin_ilogb(size);
-        // A fraction that rounds up to 2 carries into the exponent.
-        int fraction = __builtin_rint(__builtin_ldexp(size, fraction_bits - exponent));
-        return sign | ((exponent + BIAS - 1) * ONE + fraction);
+        // The sum rounds to an integer. A fraction that rounds up to 2 carries into the exponent.
+        return sign | ((exponent - 1) * ONE + int(size / unit + 0x1p52 - 0x1p52));
     }
 
     uint16_t bits_;

@@ -15,10 +15,15 @@
 
 #ifdef __clang__
 #define __aicore__
+// The host's fences would do nothing. Where one is used it does not link, as with g++.
+extern "C" void __tsan_atomic_thread_fence(int);
+#define __atomic_thread_fence __tsan_atomic_thread_fence
+#define __sync_synchronize() __tsan_atomic_thread_fence(0)
 #else
 // g++ has no hook for a struct that goes straight from memory into a call, or from a call into memory.
 #define __aicore__ __attribute__((always_inline))
 #endif
+#define __vector__ __aicore__
 #define __gm__
 #define __BLOCK_LOCAL__  // every global is
 #define GM_ADDR __gm__ uint8_t *

@@ -62,6 +62,29 @@ __aicore__ inline void SyncAll()
     sqekit_sync_all();
 }
 
+// The software form. Each core counts its arrivals in a block of the workspace, which must start as zeros.
+template <bool isAIVOnly = true>
+__aicore__ inline void SyncAll(const GlobalTensor<int32_t> &workspace, const LocalTensor<int32_t> &scratch,
+                               int32_t usedCores = 0)
+{
+    static_assert(isAIVOnly, "SyncAll<false> waits for cube cores, which are not modelled");
+    constexpr int32_t WORDS = ONE_BLK_SIZE / sizeof(int32_t);
+    int32_t cores = usedCores ? usedCores : get_block_num(), own = get_block_idx() * WORDS;
+    pipe_barrier(PIPE_ALL);
+    DataCopy(scratch, workspace[own], WORDS);
+    pipe_barrier(PIPE_ALL);
+    int32_t round = ++scratch(0);
+    pipe_barrier(PIPE_ALL);
+    DataCopy(workspace[own], scratch, WORDS);
+    for (int32_t core = 0; core < cores; core++) {
+        do {
+            pipe_barrier(PIPE_ALL);
+            DataCopy(scratch[core * WORDS], workspace[core * WORDS], WORDS);
+            pipe_barrier(PIPE_ALL);
+        } while (scratch(core * WORDS) < round);
+    }
+}
+
 template <typename T, CacheLine lines, DcciDst target = DcciDst::CACHELINE_OUT>
 __aicore__ inline void DataCacheCleanAndInvalid(const GlobalTensor<T> &tensor)
 {

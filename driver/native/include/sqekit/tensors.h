@@ -31,6 +31,14 @@ public:
         return rest;
     }
 
+    template <typename Other>
+    __aicore__ GlobalTensor<Other> ReinterpretCast() const
+    {
+        GlobalTensor<Other> same;
+        same.SetGlobalBuffer((__gm__ Other *)address_, size_ * sizeof(T) / sizeof(Other));
+        return same;
+    }
+
 private:
     __gm__ T *address_ = nullptr;
     uint64_t size_ = 0;
@@ -38,8 +46,9 @@ private:
 
 // Libraries fill this in themselves, to make a tensor from a pointer or an offset.
 struct TBuffAddr {
+    static constexpr uint64_t UNSET = uint64_t(1) << 63;
     uint32_t dataLen = 0;
-    uint64_t bufferAddr = 0;
+    uint64_t bufferAddr = UNSET;
     uint8_t logicPos = 0;
 };
 
@@ -57,10 +66,13 @@ public:
 
     __aicore__ uint64_t GetPhyAddr(uint32_t offset = 0) const
     {
+        if (address_.bufferAddr - TBuffAddr::UNSET <= UINT32_MAX)
+            sqekit_fail("this LocalTensor has not been given any memory");
         return sqekit_ub_address(address_.bufferAddr) + offset * sizeof(T);
     }
     __aicore__ uint32_t GetSize() const { return address_.dataLen / sizeof(T); }
     __aicore__ void SetSize(uint32_t size) { address_.dataLen = size * sizeof(T); }
+    __aicore__ void SetBufferLen(uint32_t bytes) { address_.dataLen = bytes; }
     __aicore__ int32_t GetPosition() const { return address_.logicPos; }
     __aicore__ T GetValue(uint32_t offset) const { return (*this)(offset); }
     __aicore__ T &operator()(uint32_t offset) const { return *reinterpret_cast<T *>(GetPhyAddr(offset)); }
@@ -86,6 +98,33 @@ public:
         same.address_ = address_;
         return same;
     }
+};
+
+enum class Hardware : uint8_t { UB };
+
+// Hands out UB from its start, with no gaps, for kernels that have no TPipe.
+template <Hardware = Hardware::UB>
+class LocalMemAllocator {
+public:
+    __aicore__ uint32_t GetCurAddr() const { return used_; }
+
+    template <TPosition position, typename T>
+    __aicore__ LocalTensor<T> Alloc(uint32_t size)
+    {
+        LocalTensor<T> tensor(position, used_, size);
+        used_ += size * sizeof(T);
+        return tensor;
+    }
+
+    template <TPosition position, typename T, uint32_t size>
+    __aicore__ LocalTensor<T> Alloc() { return Alloc<position, T>(size); }
+    template <typename T, uint32_t size>
+    __aicore__ LocalTensor<T> Alloc() { return Alloc<T>(size); }
+    template <typename T>
+    __aicore__ LocalTensor<T> Alloc(uint32_t size) { return Alloc<TPosition::VECCALC, T>(size); }
+
+private:
+    uint32_t used_ = 0;
 };
 
 constexpr int32_t ONE_BLK_SIZE = 32;
