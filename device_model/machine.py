@@ -25,8 +25,8 @@ from .streams import Stream
 from .vector_core import Core
 
 if TYPE_CHECKING:
+    from .files import FileName
     from .timeline import Costs, Timeline
-    from .timeline.files import FileName
     from .timeline.recording import Recording
 
 _CONFIG_FIELDS = frozenset(dict(ffi.typeof("Config").fields))

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..device_model import PROFILES
-from ..device_model.timeline import check_writable
+from ..device_model.files import check_writable
 from . import reference, summary
 from .attributes import COMM_ALGS, FULL_MESH, MAX_RANKS, RECEIVE_LOOPS
 from .errors import InputError, require_range

@@ -9,7 +9,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from ..device_model.timeline.files import written_whole
+from ..device_model.files import written_whole
 from .attributes import (
     INTEGER_ATTRIBUTES,
     MAX_BATCH,

@@ -306,7 +306,7 @@ def _add_returns(checker: _Checker, all_triples: list[Array], all_counts: list[A
             triples.astype("i4"),
             counts.astype("i4"),
         )
-    for source, token, slot in np.argwhere(returned != awaited)[:1]:
+    for source, token, slot in np.argwhere(returned != awaited)[:1].tolist():
         raise checker.error(
             source,
             f"slot {slot} of token {token} awaits {int(awaited[source, token, slot])} row and would get "

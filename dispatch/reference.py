@@ -36,7 +36,7 @@ def _minifloat_codes(values: Array, name: str) -> Array:
     exponent = _floor_log2(np.maximum(size, 2.0**lowest))
     steps = np.rint(np.ldexp(size, mantissa_bits - exponent)).astype(np.int32)
     codes = ((exponent - lowest) << mantissa_bits) + steps + sign * np.signbit(values)
-    return np.where(np.isnan(values), nan, codes).astype(np.uint8)
+    return np.asarray(np.where(np.isnan(values), nan, codes), np.uint8)
 
 
 def _hifloat8_codes(values: Array) -> Array:

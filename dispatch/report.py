@@ -6,8 +6,8 @@ import jinja2
 from plotly.io.json import to_json_plotly  # type: ignore[import-untyped]
 from plotly.offline import get_plotlyjs  # type: ignore[import-untyped]
 
+from ..device_model.files import written_whole
 from ..device_model.timeline.figures import size_text
-from ..device_model.timeline.files import written_whole
 from . import charts, summary
 from .trials import Trial
 

@@ -16,6 +16,7 @@ from typing import cast
 
 from tqdm import tqdm
 
+from ..device_model.files import check_writable
 from .builtin import BUILTINS
 from .cluster import DaskPool
 from .console import FAILED, INTERRUPTED, PASSED, UNUSABLE, conduct, home, new_folder
@@ -70,10 +71,9 @@ def _output(text: str) -> Path:
 
 
 def _trace_file(text: str) -> Path:
-    from ..device_model import timeline  # loads numpy
 
     try:
-        timeline.check_writable(text)
+        check_writable(text)
     except OSError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
     return Path(text)

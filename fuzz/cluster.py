@@ -20,7 +20,7 @@ class DaskPool:
         try:
             self._distributed = import_module("distributed")
         except ImportError:
-            raise UsageError("--scheduler needs Dask: pip install 'sqekit[dask]'") from None
+            raise UsageError("--scheduler needs Dask: pip install distributed") from None
         try:
             self._distributed.comm.get_address_host(address)  # a client with a malformed one is slow to die
             self._client = self._distributed.Client(

@@ -56,7 +56,7 @@ def fuzz(check: object, arguments: list[str]) -> None:
 def cover(name: str, folder: Path, seconds: float, runs: int | None, seed: int) -> Failure | None:
     """The corpus in `folder` grows from one call to the next."""
     if not find_spec("atheris"):
-        raise UsageError("this needs atheris: pip install 'sqekit[atheris]'")
+        raise UsageError("this needs atheris: pip install atheris")
     search, corpus = Target.named(name).open(), folder / "corpus"
     assert isinstance(search, InputSearch)
     corpus.mkdir(parents=True, exist_ok=True)

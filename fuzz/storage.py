@@ -1,9 +1,9 @@
 """What the stored formats share: a name and a version, and files that are never half written."""
 
-import os
 from pathlib import Path
 from typing import Any
 
+from ..device_model.files import written_whole
 from .errors import UsageError
 
 
@@ -15,17 +15,9 @@ def read_text(path: Path) -> str:
 
 
 def write_whole(path: Path, text: str) -> None:
-    if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
-        path.write_text(text, encoding="utf-8")
-        return
-    path = path.resolve()  # a link stays a link
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        draft.write_text(text, encoding="utf-8")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    path.resolve().parent.mkdir(parents=True, exist_ok=True)
+    with written_whole(path) as stream:
+        stream.write(text.encode())
 
 
 def typed(data: dict[str, Any], key: str, kind: Any) -> Any:

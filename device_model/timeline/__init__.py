@@ -4,7 +4,6 @@ from .advice import Advice
 from .cost_model import Costs, costs
 from .estimate import Timeline
 from .figures import Figure, Parameter
-from .files import check_writable
 from .recording import tracing
 from .usage import Usage
 
@@ -15,7 +14,6 @@ __all__ = [
     "Parameter",
     "Timeline",
     "Usage",
-    "check_writable",
     "costs",
     "tracing",
 ]

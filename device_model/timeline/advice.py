@@ -143,7 +143,7 @@ class Adviser:
         run, quiets = self._log.run, np.sort(quiets)
         following = np.searchsorted(quiets, issues)
         begins = changes(following, run[issues])
-        return begins & np.roll(begins, -1) & (np.append(run[quiets], NONE)[following] == run[issues])
+        return begins & np.roll(begins, -1) & (np.append(run[quiets], [NONE])[following] == run[issues])
 
     def _quiet_each(self) -> Iterator[Advice]:
         log, mte = self._log, self._mte
@@ -169,7 +169,7 @@ class Adviser:
         log = self._log
         every = Transfers(*map(np.concatenate, zip(self._sdma, self._mte, strict=True)))
         written_at, read_at = log.position[every.last], log.position[every.first]
-        targets = np.append(0, np.unique(every.target))
+        targets = np.append([0], np.unique(every.target))
         nearest = targets[np.searchsorted(targets, every.source, side="right") - 1]
         feeder = _last_before(every.target, written_at, nearest, read_at)
         remote = self._is_remote(every)
@@ -193,7 +193,7 @@ class Adviser:
         writes[self._relays[1]] = writes[self._sdma.first] = False
         positions = log.position[writes]
         found = _last_before(buffer_of(log.target[writes]), positions, buffer_of(addresses), before)
-        return np.append(positions, NONE)[found]
+        return np.append(positions, [NONE])[found]
 
     def _slower(
         self, rows: Array, sizes: Array, taken: Array, other: Array, engines: str

@@ -59,7 +59,7 @@ class Causes:
 
     @cached_property
     def _run_ends(self) -> Array:
-        return np.append(self._run_starts, len(self._log))[1:] - 1
+        return np.append(self._run_starts, [len(self._log)])[1:] - 1
 
     def _events(self) -> Edges:
         """The k-th wait for an event takes its k-th set."""
@@ -74,7 +74,7 @@ class Causes:
         carried = self._carried(rows[begins], set_counts - wait_counts)
         group = group[waits]
         turn = ranks(changes(group)) - carried[group]
-        first_set, sets = np.cumsum(set_counts) - set_counts, np.append(rows[~waits], NONE)
+        first_set, sets = np.cumsum(set_counts) - set_counts, np.append(rows[~waits], [NONE])
         cause = sets[np.clip(first_set[group] + turn, 0, len(sets) - 1)]
         return Edges(rows[waits], np.select([turn < 0, turn >= set_counts[group]], [NONE, NEVER], cause))
 

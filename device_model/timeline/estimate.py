@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ..files import FileName
 from ..findings import Finding
 from ..profiles import Profile
 from .advice import Advice, Adviser
@@ -12,7 +13,6 @@ from .causes import Causes
 from .cost_model import Costs
 from .events import Mark, Picture
 from .figures import Figure
-from .files import FileName
 from .log import Log
 from .perfetto import write_trace
 from .prices import parameters_used, price

@@ -174,7 +174,7 @@ class Log:
 
     def keeping(self, kept: Array, sightings: Sightings) -> Log:
         """The rows of a mask. The sightings must name no others."""
-        renumbered = np.append(np.cumsum(kept) - 1, NONE)
+        renumbered = np.append(np.cumsum(kept) - 1, [NONE])
         columns: dict[str, Any] = {
             field.name: column[kept]
             for field in dataclasses.fields(self)

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from ..files import FileName, written_whole
 from ..sites import locate
 from .arrays import NONE, Array
 from .events import Events, Picture
-from .files import FileName, written_whole
 from .protobuf import Column, fixed64, joined, message, number, text
 
 # Field numbers, by message, from Perfetto's perfetto_trace.proto.

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from ..files import FileName, check_writable
 from ..journal import Journal
 from ..scheduling import supervised
 from . import cost_model
 from .estimate import Timeline
-from .files import FileName, check_writable
 from .log import KINDS, Log, read_journal
 from .perfetto import write_trace
 from .spins import without_spinning

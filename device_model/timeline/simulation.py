@@ -51,7 +51,7 @@ class _Simulation:
         rows = rows[np.argsort(log.lane[rows], kind="stable")]
         counts = np.bincount(edges.effect, minlength=len(log))
         first_edge, counts = (np.cumsum(counts) - counts)[rows], counts[rows]
-        edge_bounds = np.append(0, np.cumsum(counts))
+        edge_bounds = np.append([0], np.cumsum(counts))
         causes = edges.cause[
             np.repeat(first_edge - edge_bounds[:-1], counts) + np.arange(edge_bounds[-1])
         ].data
@@ -65,8 +65,8 @@ class _Simulation:
         )
         moving = rows[prices.route[rows] != NONE]
         flows = log.size[moving], prices.pace[moving], prices.latency[moving]
-        bounds = np.append(np.flatnonzero(changes(log.lane[rows])), len(rows))
-        flow_bounds = np.append(0, np.cumsum(prices.route[rows] != NONE))
+        bounds = np.append(np.flatnonzero(changes(log.lane[rows])), [len(rows)])
+        flow_bounds = np.append([0], np.cumsum(prices.route[rows] != NONE))
         firsts = np.stack([bounds, edge_bounds[bounds], flow_bounds[bounds]], axis=1).tolist()
         self._lanes = [
             self._lane(

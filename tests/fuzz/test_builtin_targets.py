@@ -134,8 +134,8 @@ def test_atheris_grows_a_corpus_and_its_failure_replays(command, monkeypatch):
 def test_a_missing_extra_is_named(command, monkeypatch):
     monkeypatch.setitem(sys.modules, "atheris", None)
     monkeypatch.setitem(sys.modules, "distributed", None)
-    assert "sqekit[atheris]" in command("cover", "logs").err
-    assert "sqekit[dask]" in command("run", "put-signal", "--scheduler", "unused").err
+    assert "pip install atheris" in command("cover", "logs").err
+    assert "pip install distributed" in command("run", "put-signal", "--scheduler", "unused").err
 
 
 def has_sanitizers():
