@@ -12,9 +12,9 @@ _OPAQUE = (
     r"""(?P<opaque>^\#.*|\bR"(?P<fence>\w*)\((?s:.*?)\)(?P=fence)"|"(?:\\.|[^"\\\n])*"|"""
     r"""\b\d[\w.']*|'(?:\\.|[^'\\\n])*')"""
 )
-_UB_POINTER = rf"[\w\s:]*\b{_UB}\b[^(){{}};*&]*\*(?:\s*(?:const|__restrict\w*))?\s*"
+_UB_POINTER = rf"[\w\s:]*\b{_UB}\b[^(){{}};*&]*\*(?:\s*(?:const|volatile|__restrict\w*))*\s*"
 # What follows tells a cast from a list of one parameter.
-_OPERAND = r"\s*(?!(?:const|volatile|noexcept|override|final|__attribute__)\b)[\w(&*]"
+_OPERAND = r"\s*(?!(?:const|volatile|noexcept|override|final|__attribute__)\b)(?:[\w(&*+]|::|--)"
 # Like an `__aicore__` function, a lambda is inlined so that g++ sees the structs that go in and out.
 _LAMBDA = r"(?<=[=(,])\s*\[[^][]*\]\s*(?:\([^()]*\))?(?=\s*(?:\{|->))"
 _REWRITES = re.compile(

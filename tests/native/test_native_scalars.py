@@ -128,6 +128,7 @@ FAULTS = [
     (26, "kernel-fault", "has not been given any memory"),
     (27, "kernel-fault", "SIGSEGV"),
     (28, "kernel-fault", "aborts"),
+    (29, "kernel-fault", "traps"),
 ]
 
 

@@ -47,8 +47,11 @@ static int site_from(Kernel *k, uint64_t pc, const uint64_t *frame)
     if ((size_t)sites.count == sites.buckets / 2)
         sites_grow();
     int *bucket = bucket_for(&site);
-    if (*bucket < 0)
-        sites.site[*bucket = sites.count++] = site;
+    if (*bucket < 0) {
+        sites.site[sites.count] = site;
+        __asm__ volatile("" ::: "memory"); /* a guest's wrecked stack can fault above, so count it only now */
+        *bucket = sites.count++;
+    }
     return *bucket;
 }
 

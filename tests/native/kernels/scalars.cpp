@@ -88,14 +88,17 @@ KERNEL fresh_bit_fields(__gm__ Fields *fields)
     fields->low = 5, fields->middle = 1000, fields->high = 200;
 }
 
+constexpr int SECOND_WORD = 4;
+
 KERNEL through_ub(__gm__ uint32_t *out, bool waits)
 {
     *reinterpret_cast<__ubuf__ uint32_t *>(uint64_t(0)) = 1;
-    ((__ubuf__ uint32_t *)4)[0] = 2;
+    ((__ubuf__ uint32_t *)::SECOND_WORD)[0] = 2;
     *(volatile __ubuf__ uint32_t *)get_imm(8) = 3;
     *(__ubuf__ uint32_t *)ub(0).GetPhyAddr(3) = 4;
     *(__ubuf__ uint32_t *)uint32_t(ub(16).GetPhyAddr()) = 5;
-    __ubuf__ uint8_t *bytes = (__ubuf__ uint8_t *)20;
+    int offset = 19;
+    __ubuf__ uint8_t *bytes = (__ubuf__ uint8_t *volatile)++offset;
     *reinterpret_cast<__ubuf__ uint32_t *>(bytes) = sizeof(__ubuf__ uint8_t *) - 2;
     ub(0)(6) = 7;
     ub(0).SetValue(7, ub(0).GetValue(6) + 1);
@@ -157,6 +160,7 @@ KERNEL fault(GM_ADDR buffer, int form, int zero)
     case 26: DataCopy(LocalTensor<uint32_t>()[8], gm(buffer), 8); break;  // fault 26
     case 27: printf("%s", (char *)8); break;  // fault 27
     case 28: abort(); break;  // fault 28
+    case 29: __builtin_unreachable();  // fault 29
     }
 }
 

@@ -33,6 +33,8 @@ extern "C" void __tsan_atomic_thread_fence(int);
 #define __builtin_memmove memmove
 #define __builtin_memset memset
 #define __builtin_memcmp memcmp
+// It would run on into the next function.
+#define __builtin_unreachable __builtin_trap
 
 namespace sqekit {
 
