@@ -1,3 +1,5 @@
+import contextlib
+
 import numpy as np
 import pytest
 from scenarios import copy_in, copy_out, number, u32
@@ -305,3 +307,19 @@ def test_a_torn_block_gives_stale_data_behind_a_flag_and_is_reported():
 def test_a_wait_on_a_notify_that_nobody_records_is_a_hang():
     with driver.open(pes=1) as world, pytest.raises(Hazard, match="wait for notify"):
         world.wait_notify(0)
+
+
+@pytest.mark.parametrize("flushes", [True, False])
+def test_without_its_flush_the_driver_loses_data_or_hangs_even_unchecked(flushes, monkeypatch):
+    def arrives(seed):
+        with contextlib.suppress(Hazard), driver.open(seed=seed, check=False) as world:
+            src, dst = world.malloc(64), world.malloc(64)
+            src[0].write(bytes(range(64)))
+            world.launch(
+                lambda core: (sdma := world.sdma(core)).put_nbi(dst, src, 64, 1) or sdma.quiet(), pes=[0]
+            )
+            return dst[1].read() == bytes(range(64))
+
+    if not flushes:
+        monkeypatch.setattr(driver.Channel, "flush", lambda *_: None)
+    assert all(map(arrives, range(50))) == flushes
