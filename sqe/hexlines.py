@@ -21,6 +21,9 @@ _ADDRESSED = re.compile(
     r"(?: <.{0,400}?>(?=:))?(?P<colon>:)?\s+"
     r"(?P<groups>(?P<prefix>0x)?(?P<first>[0-9a-f]+))(?!\S)"
 )
+# A driver's own prints: a label before a dump with characters, as in dmesg, and "sqe[3] = 0x00f00000".
+_LABEL = re.compile(r".{1,80}?(?=\b[0-9a-f]{8,16}: (?:[0-9a-f]{2,16} ){1,32} +\S)")
+_INDEXED_WORD = re.compile(r".{0,80}?(?:\bdw|\bword|\[) ?(\d{1,2})\]? ?[=:] ?(?:0x)?([0-9a-f]{8})[,;]?")
 _GROUP = re.compile(r"(?:0x|\\x)?[0-9a-f]+")
 _SEPARATORS = re.compile(r"""(?:[\s,;{}()\[\]"'`|_-]|:|(?<=[0-9a-f])(?:u?l{1,2}|u|h)\b|(?=\\x))+""")
 _BYTES_LITERAL = re.compile(r"""\bb(?:'.*'|".*")""")
@@ -107,6 +110,10 @@ def parse_line(original: str, record_size: int) -> HexLine | None:
         return parse_line(original[prefix.end() :], record_size)
     if line := _addressed(text):
         return line
+    if (label := _LABEL.match(text)) and (line := _addressed(text[label.end() :])):
+        return line
+    if word := _INDEXED_WORD.fullmatch(text):
+        return HexLine([word[2]], "words", word[1])
     if "\\x" in text and (literal := _BYTES_LITERAL.search(original)):
         from ast import literal_eval
 

@@ -47,6 +47,11 @@ SPELLINGS = {
     "indexed entries": lambda raw: rows(numbers(raw, "I", "08x"), 16, start=lambda n: f"{n // 16 + 8}: "),
     "indexed halves": lambda raw: rows(numbers(raw, "I", "08x"), 8, start=lambda n: f"{n // 8}: "),
     "indexed words": lambda raw: rows(numbers(raw, "I", "#010x"), 1, start=lambda n: f"DW{n % 16}: "),
+    "printed words": lambda raw: rows(numbers(raw, "I", "#010x"), 1, start=lambda n: f"sqe[{n % 16}] = "),
+    "named words": lambda raw: rows(numbers(raw, "I", "08x"), 1, start=lambda n: f"my_drv: dw{n % 16}="),
+    "dmesg": lambda raw: rows(
+        numbers(raw, "B", "02x"), 16, " ", lambda n: f"[  12.345678] my sqe: {n:08x}: ", "  ..#.:.=.{...ab.."
+    ),
     "indices in brackets": lambda raw: rows(numbers(raw, "B", "02x"), 64, " ", lambda n: f"[{n // 64}] "),
     "short offsets": lambda raw: rows(numbers(raw, "B", "02x"), 16, start=lambda n: f"{n:02x}: "),
     "plus offsets": lambda raw: rows(numbers(raw, "I", "08x"), 4, start=lambda n: f"+{4 * n:03x}  "),
