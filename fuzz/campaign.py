@@ -33,11 +33,9 @@ class _Lane:
         self.shrinking: set[tuple[str, int]] = set()
         self.deaths: Counter[object] = Counter()
         budget = results.run_budget or _ENDLESS
-        if results.exhaustive and not progress.complete and progress.runs < budget:
-            progress.done = []  # its place is not stored, so it starts again
-            for cause in progress.causes.values():
-                cause.count = 0
-        edges = [0, *(edge for part in progress.done for edge in (part.start, part.stop)), budget]
+        # The place of an exhaustive search is not stored, so it starts again.
+        done = [] if results.exhaustive and progress.runs < budget else progress.done
+        edges = [0, *(edge for part in done for edge in (part.start, part.stop)), budget]
         gaps = [range(start, min(stop, budget)) for start, stop in zip(edges[::2], edges[1::2], strict=True)]
         self.to_do = [gap for gap in gaps if gap]
 
@@ -48,6 +46,10 @@ class _Lane:
 
     def next_batch(self, seed: int) -> Batch:
         runs = self.to_do.pop(0)
+        if self.frontier is not None and runs.start == 0:
+            self.progress.done = []
+            for cause in self.progress.causes.values():
+                cause.count = 0
         self.put_back(runs[self.size :])
         self.running += 1
         first_runs = {name: cause.first_run for name, cause in self.progress.causes.items()}

@@ -31,6 +31,7 @@ from .sanitizers import run_sanitized
 from .schedules import OPENING, Token
 from .searches import ScheduleSearch
 from .targets import Target
+from .verdicts import fails_a_test
 from .workers import LocalPool, Pool, usable_cores
 
 _EPILOG = """\
@@ -71,7 +72,6 @@ def _output(text: str) -> Path:
 
 
 def _trace_file(text: str) -> Path:
-
     try:
         check_writable(text)
     except OSError as error:
@@ -322,4 +322,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return UNUSABLE
     except KeyboardInterrupt:
         return INTERRUPTED
+    except BaseException as error:
+        if fails_a_test(error):
+            raise
+        print(f"sqe-fuzz: error: the test cannot be run: {type(error).__name__}: {error}", file=sys.stderr)
+        return UNUSABLE  # such as pytest's skip
     return status

@@ -10,12 +10,17 @@ from sys import _getframe
 from typing import Any, NamedTuple
 
 from .. import driver
-from ..device_model import Core, Machine, supervised
+from ..device_model import Core, Finding, Machine, supervised
 from ..device_model.actors import Actor
 from ..device_model.sites import hide_frames, locate
+from .verdicts import cause_of
 
 _NATIVE = f"{driver.__name__}.native"
-_QUIETS = (driver.Sdma, driver.Mte, driver.Shmem)
+_DRIVER_SYNCS = (
+    *((owner, "quiet") for owner in (driver.Sdma, driver.Mte, driver.Shmem)),
+    (driver.Shmem, "barrier_all"),
+    (driver.Channel, "flush"),
+)
 
 hide_frames(__name__)
 
@@ -36,6 +41,8 @@ class Census:
         self.sets: defaultdict[Site, set[Site]] = defaultdict(set)
         self.steps = 0
         """The length of the longest run."""
+        self.harmless: dict[str, Finding] = {}
+        """By cause, the races that are only notes, as they wrote bytes that were there already."""
 
 
 class _Core(Core):
@@ -126,14 +133,17 @@ class _Supervisor:
 
     def closing(self, machine: Machine) -> None:
         self._census.steps = max(self._census.steps, machine.port.steps)
+        for finding in machine.findings:
+            if (finding.kind, finding.severity) == ("race", "note"):
+                self._census.harmless.setdefault(cause_of([finding]), finding)
 
 
-def _removable(quiet: Callable[[Any], None], call: str) -> Callable[[Any], None]:
-    @functools.wraps(quiet)
-    def intercepted(self: Any) -> None:
+def _removable(method: Callable[..., None], call: str) -> Callable[..., None]:
+    @functools.wraps(method)
+    def intercepted(self: Any, *args: Any, **options: Any) -> None:
         core = self._core
         if not isinstance(core, _Core) or core.keeps(core.site_of(call)):
-            quiet(self)
+            method(self, *args, **options)
 
     return intercepted
 
@@ -143,8 +153,8 @@ def intercepting(removed: Collection[Site] = ()) -> Iterator[Census]:
     """Within the block, machines leave out the calls at these sites, and count all."""
     census = Census()
     with ExitStack() as stack:
-        for owner in _QUIETS:
-            stack.callback(setattr, owner, "quiet", owner.quiet)
-            setattr(owner, "quiet", _removable(owner.quiet, f"{owner.__name__}.quiet()"))  # noqa: B010
+        for owner, name in _DRIVER_SYNCS:
+            stack.callback(setattr, owner, name, method := getattr(owner, name))
+            setattr(owner, name, _removable(method, f"{owner.__name__}.{name}()"))
         stack.enter_context(supervised(_Supervisor(frozenset(removed), census)))
         yield census

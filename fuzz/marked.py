@@ -29,6 +29,11 @@ def _repeatable(item: pytest.Function) -> Callable[[], None]:
     fixtures = item._fixtureinfo
     arguments = {name: item.funcargs[name] for name in fixtures.argnames}
     for name, definitions in fixtures.name2fixturedefs.items():
+        if name == _FIXTURE and definitions[-1].func.__module__ != open_world.__module__:
+            raise UsageError(
+                f"this project has a {_FIXTURE} fixture of its own, which is set up only once, and each "
+                f"schedule needs a fresh world. Use @pytest.mark.{_FIXTURE}, or open the world in the test"
+            )
         if _FIXTURE in definitions[-1].argnames:
             raise UsageError(
                 f"the fixture {name} uses {_FIXTURE}, but is set up only once, and each schedule needs "

@@ -40,6 +40,8 @@ class Mutant:
     runs: int
     """How many schedules were run without it."""
     hazard: Finding | None
+    masked: Finding | None = None
+    """A race that comes without it, and is harmless only with the test's data."""
     balances: bool = False
     """It is a wait whose set also serves another wait, so the two cannot simply go as a pair."""
     covers_for: tuple[Site, ...] = ()
@@ -54,7 +56,12 @@ class Mutant:
         heading = f"{_place(self.site)}: {self.site.call}{sets}"
         if self.hazard:
             return f"{heading}\n  without it, {self.hazard.kind}: {self.hazard.summary}"
-        if self.balances:
+        if self.masked:
+            heading += (
+                f"\n  but keep it: without it, race: {self.masked.summary}, harmless only as the same bytes "
+                "are written again. Give the test new payloads"
+            )
+        elif self.balances:
             heading += (
                 "\n  it orders nothing, but keep it unless its set can go too: another wait shares that"
             )
@@ -68,6 +75,7 @@ class Mutant:
             "runs": self.runs,
             "needed": self.needed,
             "hazard": self.hazard and self.hazard.to_dict(),
+            "masked": self.masked and self.masked.to_dict(),
             "balances": self.balances,
             "covers_for": [site._asdict() for site in self.covers_for],
         }
@@ -102,6 +110,8 @@ class Mutation:
                 result = first_failure(search, runs, seed)
             if isinstance(result, Failure):
                 raise search.shrunk(result)
+            if not search.run(seed, 0).checked:
+                raise UsageError("a needed sync would look spare: the test opens a machine with check=False")
             limit = min(search.subject.max_operations, _OPERATIONS_PER_STEP * (census.steps + 1000))
             self._tests.append((replace(search.subject, max_operations=limit), census))
 
@@ -118,20 +128,26 @@ class Mutation:
             raise UsageError(f"the test reaches no event, barrier, flush or quiet {hint}")
         return sites
 
-    def _try_without(self, sites: Collection[Site]) -> tuple[int, Finding | None]:
+    def _try_without(self, sites: Collection[Site]) -> tuple[int, Finding | None, Finding | None]:
+        """The runs made, the hazard, and if there is none, a harmless race that is new."""
         searches = [ScheduleSearch(test) for test, census in self._tests if census.calls.keys() & sites]
-        with intercepting(sites):
+        with intercepting(sites) as without:
             for index, search in product(range(self._runs), searches):
                 if findings := search.run(self._seed, index).findings:
-                    return index + 1, findings[0]
-        return self._runs, None
+                    return index + 1, findings[0], None
+        known = {cause for _, census in self._tests for cause in census.harmless}
+        return (
+            self._runs,
+            None,
+            next((f for cause, f in without.harmless.items() if cause not in known), None),
+        )
 
     def _fails_without(self, sites: Collection[Site]) -> bool:
-        return self._try_without(sites)[1] is not None
+        return any(self._try_without(sites)[1:])
 
     def each(self, sites: Iterable[Site]) -> Iterator[Mutant]:
         for site in sites:
-            runs, hazard = self._try_without([site])
+            runs, hazard, masked = self._try_without([site])
             pairs = [
                 (wait, one) for _, census in self._tests for wait in census.sets for one in census.sets[wait]
             ]
@@ -144,12 +160,13 @@ class Mutation:
                 calls=max(calls, 1),
                 runs=runs,
                 hazard=hazard,
+                masked=masked,
                 balances=balances,
             )
 
     def concluded(self, mutants: Sequence[Mutant]) -> Mutants:
         """Two syncs that make the same edge each look spare. Says so, lest the reader remove both."""
-        spare = [mutant.site for mutant in mutants if not mutant.needed]
+        spare = [mutant.site for mutant in mutants if not (mutant.needed or mutant.masked)]
         covers: dict[Site, list[Site]] = {}
         while len(spare) > 1 and self._fails_without(spare):
             together = minimised(spare, lambda sites: len(sites) > 1 and self._fails_without(sites))

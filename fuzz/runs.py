@@ -77,11 +77,7 @@ class Subject:
             for machine in supervisor.machines:
                 machine.close(finish=False)
         if not supervisor.machines:
-            ending = (
-                f"before that came\n{finding_of(error)}"
-                if error
-                else "open the world inside it, afresh on each call"
-            )
+            ending = f"it failed first.\n{finding_of(error)}" if error else "open one afresh on each call"
             raise UsageError(f"the test opened no machine, so it has no schedules: {ending}") from error
         found = [finding for machine in supervisor.machines for finding in machine.findings]
         return Outcome(

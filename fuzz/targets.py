@@ -20,6 +20,7 @@ from .searches import InputSearch, ScheduleSearch, Search
 from .verdicts import finding_of
 
 _FIXTURE = "sqe_world"
+_OTHER_WAYS = "Mark it with @pytest.mark.sqe_fuzz and run pytest, or call it from a plain function"
 
 
 class Target(NamedTuple):
@@ -39,6 +40,8 @@ class Target(NamedTuple):
         file, _, test = name.rpartition(":")
         if not file or not test:
             raise UsageError(f"{name!r} is neither FILE.py:TEST nor a built-in target: {', '.join(BUILTINS)}")
+        if "::" in file or test.endswith("]"):
+            raise UsageError(f"{name} is a method or has parameters, which needs pytest. {_OTHER_WAYS}")
         path = os.path.abspath(file.removesuffix(":"))
         return cls(name, path, _digest(_source(path)), kinds_of(expect), max_operations)
 
@@ -79,12 +82,12 @@ def _digest(source: bytes) -> str:
 
 
 def _imported(path: Path, source: bytes) -> ModuleType:
-    """The file can import its neighbours, or its package if it is in one."""
+    """It can import what `python -m pytest` would let it: from here, and from beside it or a conftest."""
     root = path.parent
     while (root / "__init__.py").is_file() and root != root.parent:
         root = root.parent
-    if str(root) not in sys.path:
-        sys.path.insert(0, str(root))
+    folders = [root, *(above for above in root.parents if (above / "conftest.py").is_file()), Path.cwd()]
+    sys.path[:0] = [folder for folder in dict.fromkeys(map(str, folders)) if folder not in sys.path]
     package = path.parent.relative_to(root).parts
     module = ModuleType(".".join([*package, path.stem]))
     module.__file__, module.__package__ = str(path), ".".join(package)
@@ -107,9 +110,13 @@ def _marked(module: ModuleType, test: object, marker: str) -> tuple[tuple[Any, .
     return (), {}
 
 
-def _in_world(test: Callable[..., object], args: tuple[Any, ...], options: dict[str, Any]) -> None:
+def _in_world(
+    test: Callable[..., object], args: tuple[Any, ...], options: dict[str, Any], required: Collection[str]
+) -> None:
     with driver.open(*args, **options) as world:
         test(**{_FIXTURE: world})
+    if missing := set(required) - {finding.kind for finding in world.findings}:
+        raise AssertionError(f"expected findings did not occur: {', '.join(sorted(missing))}")
 
 
 def _test_in(module: ModuleType, name: str) -> tuple[Callable[[], object], tuple[str, ...]]:
@@ -121,7 +128,10 @@ def _test_in(module: ModuleType, name: str) -> tuple[Callable[[], object], tuple
             key for key, value in vars(module).items() if getattr(value, "__module__", 0) == module.__name__
         ]
         raise UsageError(f"{module.__file__} has no function {wanted!r}; it has {', '.join(own) or 'none'}")
-    Subject(test)  # refuses a generator before a wrapper can hide it
+    try:
+        Subject(test)  # refuses a generator before a wrapper can hide it
+    except TypeError as error:
+        raise UsageError(str(error)) from None
     needed = [
         parameter.name
         for parameter in inspect.signature(test).parameters.values()
@@ -130,11 +140,9 @@ def _test_in(module: ModuleType, name: str) -> tuple[Callable[[], object], tuple
     ]
     if others := [parameter for parameter in needed if parameter != _FIXTURE]:
         raise UsageError(
-            f"{name} takes {', '.join(others)}, and sqe-fuzz can supply only {_FIXTURE}. "
-            "Mark it with @pytest.mark.sqe_fuzz and run pytest, or call it from a function without arguments"
+            f"it takes {', '.join(others)}, and sqe-fuzz supplies only {_FIXTURE}. {_OTHER_WAYS}"
         )
     args, options = _marked(module, test, _FIXTURE)
-    expect = kinds_of(options.pop("expect", ())) + kinds_of(
-        _marked(module, test, "sqe_fuzz")[1].get("expect", ())
-    )
-    return (partial(_in_world, test, args, options) if needed else test), expect
+    required = kinds_of(options.pop("expect", ()))
+    allowed = kinds_of(_marked(module, test, "sqe_fuzz")[1].get("expect", ()))
+    return (partial(_in_world, test, args, options, required) if needed else test), required + allowed

@@ -107,6 +107,37 @@ def test_an_exhaustive_campaign_says_whether_it_was_complete(command):
     assert whole.out.endswith("FAILED, from 1 cause; the search was complete\n")
 
 
+def test_resuming_an_exhaustive_search_with_no_time_left_keeps_its_account(command):
+    test = f"{EXAMPLES}/fuzz_planted_bugs.py:both_back_off"
+    cut = command("run", test, "--exhaustive", "--runs", 6, "--out", "kept")
+    assert command("resume", "kept", "--time", "0.001s") == cut
+
+
+@pytest.mark.parametrize("conftest", [True, False], ids=["beside a conftest", "in the current folder"])
+def test_a_test_imports_its_projects_modules(command, monkeypatch, conftest):
+    Path("project/tests").mkdir(parents=True)
+    Path("project/my_driver.py").write_text("def kernel(core): core.fence()")
+    Path("project/tests/test_it.py").write_text(
+        "from my_driver import kernel\ndef test(sqe_world): sqe_world.launch(kernel)"
+    )
+    target = Path("project/tests/test_it.py:test").absolute()
+    if conftest:
+        Path("project/conftest.py").touch()
+    else:
+        monkeypatch.chdir("project")
+    assert command("run", target, "--runs", 5, "-j", 1).status == 0
+
+
+@pytest.mark.parametrize(("kernel", "status"), [("core.load(core.ub, 4)", 0), ("core.fence()", 1)])
+def test_a_finding_that_the_world_marker_expects_must_occur(command, kernel, status):
+    Path("mine.py").write_text(
+        "import pytest\n@pytest.mark.sqe_world(expect='uninitialized')\n"
+        f"def test(sqe_world): sqe_world.launch(lambda core: {kernel})"
+    )
+    result = command("run", "mine.py:test", "--runs", 5, "-j", 1)
+    assert (result.status, "did not occur: uninitialized" in result.out) == (status, status == 1)
+
+
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_nothing_found_is_lost_when_the_campaign_is_stopped(command, racers, how):
     run = ["run", racers(TWO_CAUSES), "--out", "kept", "--time", "1h", "-j", "1"]
@@ -256,6 +287,11 @@ def test_a_damaged_campaign_is_refused(command, change, says):
         ("run mine.py:other", "has no function 'other'; it has takes, skips"),
         ("run mine.py:takes", "takes tmp_path"),
         ("run mine.py:skips", "Skipped: not today"),
+        ("mutate mine.py:skips", "Skipped: not today"),
+        ("replay mine.py:skips v1:plain::any", "Skipped: not today"),
+        ("mutate mine.py:yields", "would never run"),
+        ("run mine.py::TestRing::test_wraps", "is a method or has parameters"),
+        ("run mine.py::takes[a:b]", "is a method or has parameters"),
         ("run broken.py:test", "cannot import"),
         ("run put-signal --runs 0", "must be 1 to"),
         ("run put-signal --time soon", "is not a time"),
@@ -269,7 +305,7 @@ def test_a_damaged_campaign_is_refused(command, change, says):
 )
 def test_bad_input_is_named_and_leaves_nothing_behind(command, arguments, says):
     Path("mine.py").write_text(
-        "def takes(tmp_path): pass\ndef skips(): __import__('pytest').skip('not today')"
+        "def takes(tmp_path): pass\ndef skips(): __import__('pytest').skip('not today')\ndef yields(): yield"
     )
     Path("broken.py").write_text("def test(:")
     result = command(*arguments.split(), *["-j", 1] * arguments.startswith("run"))

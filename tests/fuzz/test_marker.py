@@ -60,6 +60,15 @@ def test_stale_fixture(sqe_world, buffer):
 def test_typo(sqe_world):
     pass
 
+class TestOverridden:
+    @pytest.fixture
+    def sqe_world(self):
+        return "the project's own"
+
+    @pytest.mark.sqe_fuzz
+    def test_is_not_given_another_world(self, sqe_world):
+        pass
+
 class Old(unittest.TestCase):
     @pytest.mark.sqe_fuzz
     def test_cannot_repeat(self):
@@ -70,11 +79,12 @@ class Old(unittest.TestCase):
 def test_the_marker_explores_with_a_fresh_world_each_time_and_its_command_replays(pytester):
     pytester.makepyfile(test_user=TESTS)
     result = pytester.runpytest_subprocess("-rP")
-    result.assert_outcomes(passed=4, failed=4, skipped=1, errors=1)
+    result.assert_outcomes(passed=4, failed=5, skipped=1, errors=1)
     for line in [
         "*assert [[]1, 0[]] == [[]0, 1[]]*",
         "The steps that matter:",
         "*the fixture buffer uses sqe_world, but is set up only once*",
+        "*has a sqe_world fixture of its own*",
         "*unexpected keyword argument 'rnus'",
         "*cannot repeat a unittest method*",
         "no failure in 12 schedules of seed 0*",

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from sqekit import driver, fuzz
+from sqekit import driver, fuzz, sqe
 from sqekit.device_model import Machine
 from sqekit.dispatch import counts
 from sqekit.fuzz.builtin import moe, transfers
@@ -53,7 +53,8 @@ def test_the_events_around_a_sum_of_flags_are_needed():
 
 def test_every_step_of_the_post_sequence_is_needed():
     mutants = fuzz.mutate(transfers.sdma, runs=8, only="driver/channel.py")
-    assert {mutant.site.call for mutant in mutants} == {"dcci()", 'pipe_barrier("ALL")', "fence()"}
+    calls = {mutant.site.call for mutant in mutants}
+    assert calls == {"Channel.flush()", "dcci()", 'pipe_barrier("ALL")', "fence()"}
     assert [str(mutant) for mutant in mutants if not mutant.needed] == []
 
 
@@ -70,6 +71,44 @@ def test_the_event_that_upstream_removed_from_the_count_path_is_not_needed(monke
     monkeypatch.setattr(counts.SerialCounts, "await_reread", as_it_was)
     mutants = fuzz.mutate(moe.batched, runs=10, only=__file__)
     assert verdicts(mutants) == [('sync("MTE2_V")', None), ('sync("MTE2_S")', "race")]
+
+
+@pytest.mark.parametrize("payload", [b"new", bytes(3)])
+def test_the_drivers_flush_and_barrier_are_tried_and_equal_bytes_do_not_hide_a_race(payload):
+    def kernel(core, world, src, dst):
+        shmem, sdma = world.shmem(core), world.sdma(core)
+        shmem.barrier_all()
+        tail = sdma.channel.fill(0, sqe.copy(gen="v1", src=src[core.pe], dst=dst[1 - core.pe], length=64))
+        sdma.channel.flush(first=0)
+        sdma.channel.ring(tail)
+        sdma.channel.store_tail(tail)
+        sdma.quiet()
+        shmem.barrier_all()
+        core.load(dst, 64)
+
+    def test():
+        with driver.open() as world:
+            src, dst = world.malloc(64, zero=True), world.malloc(64, zero=True)
+            src[0].write(payload)
+            world.launch(kernel, world, src, dst)
+
+    mutants = fuzz.mutate(test, runs=5)
+    assert ["but keep it" in str(mutant) for mutant in mutants] == [False, False, False, not any(payload)]
+    assert [(mutant.site.call, mutant.needed) for mutant in mutants] == [
+        ("Shmem.barrier_all()", False),
+        ("Channel.flush()", True),
+        ("Sdma.quiet()", True),
+        ("Shmem.barrier_all()", any(payload)),
+    ]
+
+
+def test_no_sync_is_called_spare_with_the_checker_off():
+    def test():
+        with Machine(check=False) as machine:
+            machine.launch(lambda core: core.fence())
+
+    with pytest.raises(fuzz.UsageError, match="check=False"):
+        fuzz.mutate(test, runs=1)
 
 
 def test_a_pair_goes_by_its_wait_and_names_its_set():
