@@ -34,6 +34,8 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
 @pytest.hookimpl(trylast=True)
 def pytest_runtest_setup(item: pytest.Item) -> None:
     if item.get_closest_marker("sqe_fuzz") is None:
+        if item.config.getoption("--sqe-replay"):  # a pass would look like a repair
+            pytest.fail("--sqe-replay needs a test with @pytest.mark.sqe_fuzz", pytrace=False)
         return
     unittest = sys.modules.get("unittest")
     if unittest and isinstance(getattr(item, "instance", None), unittest.TestCase):  # it would run only once

@@ -21,6 +21,7 @@ from .verdicts import finding_of
 
 _FIXTURE = "sqe_world"
 _OTHER_WAYS = "Mark it with @pytest.mark.sqe_fuzz and run pytest, or call it from a plain function"
+_roots: set[Path] = set()
 
 
 class Target(NamedTuple):
@@ -81,13 +82,28 @@ def _digest(source: bytes) -> str:
     return hashlib.sha256(source).hexdigest()[:16]
 
 
+def _forget_namesakes(root: Path) -> None:
+    """Tests in two folders may each have a driver.py, and the second must not get the first's."""
+
+    def holds(folder: Path, name: str) -> bool:
+        top = name.partition(".")[0]
+        return (folder / f"{top}.py").is_file() or (folder / top / "__init__.py").is_file()
+
+    others = _roots - {root}
+    for name in list(sys.modules):
+        if others and holds(root, name) and any(holds(other, name) for other in others):
+            del sys.modules[name]
+    _roots.add(root)
+
+
 def _imported(path: Path, source: bytes) -> ModuleType:
     """It can import what `python -m pytest` would let it: from here, and from beside it or a conftest."""
     root = path.parent
     while (root / "__init__.py").is_file() and root != root.parent:
         root = root.parent
     folders = [root, *(above for above in root.parents if (above / "conftest.py").is_file()), Path.cwd()]
-    sys.path[:0] = [folder for folder in dict.fromkeys(map(str, folders)) if folder not in sys.path]
+    sys.path[:] = dict.fromkeys([*map(str, folders), *sys.path])
+    _forget_namesakes(root)
     package = path.parent.relative_to(root).parts
     module = ModuleType(".".join([*package, path.stem]))
     module.__file__, module.__package__ = str(path), ".".join(package)

@@ -128,6 +128,17 @@ def test_a_test_imports_its_projects_modules(command, monkeypatch, conftest):
     assert command("run", target, "--runs", 5, "-j", 1).status == 0
 
 
+def test_tests_in_two_folders_each_get_their_own_driver(command):
+    for folder, body in {"good": "core.fence()", "bad": "core.load(core.ub, 4)"}.items():
+        Path(folder).mkdir()
+        Path(folder, "my_driver.py").write_text(f"def kernel(core): {body}")
+        Path(folder, "it.py").write_text(
+            "import my_driver\ndef test(sqe_world): sqe_world.launch(my_driver.kernel)"
+        )
+    result = command("run", "good/it.py:test", "bad/it.py:test", "--runs", 5, "-j", 1, "--json")
+    assert [len(causes) for _, causes in findings(result.out)] == [0, 1]
+
+
 @pytest.mark.parametrize(("kernel", "status"), [("core.load(core.ub, 4)", 0), ("core.fence()", 1)])
 def test_a_finding_that_the_world_marker_expects_must_occur(command, kernel, status):
     Path("mine.py").write_text(

@@ -96,6 +96,8 @@ def test_the_marker_explores_with_a_fresh_world_each_time_and_its_command_replay
     repeated = pytester.runpytest_subprocess(*shlex.split(command)[1:])
     repeated.assert_outcomes(failed=1)
     repeated.stdout.fnmatch_lines(["*(replayed)*"])
+    unmarked = pytester.runpytest_subprocess("-k", "unmarked", shlex.split(command)[-1])
+    unmarked.stdout.fnmatch_lines(["--sqe-replay needs a test with*"])
     options = pytester.runpytest_subprocess("-rP", "-k", "fresh_worlds", "--sqe-runs=7", "--sqe-seed=3")
     options.stdout.fnmatch_lines(["no failure in 7 schedules of seed 3*"])
 
