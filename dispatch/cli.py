@@ -1,6 +1,7 @@
 """sqe-dispatch: run MoE dispatch on the device model, and compare it with a plain numpy reference."""
 
 import argparse
+import os
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -66,7 +67,9 @@ def _parser() -> argparse.ArgumentParser:
     kernel.add_argument("--allow-small", action="store_true", help="accept hidden sizes below 1024")
 
     machine = parser.add_argument_group("machine")
-    machine.add_argument("--profile", choices=PROFILES, help="default: a5, or a3 for the double plane")
+    machine.add_argument(
+        "--profile", type=str.lower, choices=PROFILES, help="default: a5, or a3 for the double plane"
+    )
     machine.add_argument("--cores", type=int, metavar="N", help="per rank (default: all)")
     machine.add_argument("--seed", type=int, default=0, help="of the schedule (default: 0)")
     machine.add_argument(
@@ -149,7 +152,10 @@ def _run(options: argparse.Namespace) -> int:
         trials[name] = try_dispatch(tensors, attributes | machine | changes, expected)
     # Files show the trial that went wrong, if one did.
     shown = next((trial for trial in trials.values() if not trial.passed), next(iter(trials.values())))
-    print(summary.describe(shown, trials if options.compare else {}))
+    try:
+        print(summary.describe(shown, trials if options.compare else {}), flush=True)
+    except BrokenPipeError:  # as after `| head`: the files are still wanted
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     if options.out and shown.passed:
         save_outputs(options.out, shown.outputs, shown.tiling.quantiser.target.name)
     _write_views(options, shown)
@@ -163,6 +169,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except InputError as error:
         print(f"sqe-dispatch: error: {error}", file=sys.stderr)
         return 2
+    except KeyboardInterrupt:
+        return 130
 
 
 if __name__ == "__main__":

@@ -4,6 +4,9 @@ import html
 import io
 import json
 import re
+import signal
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -38,6 +41,19 @@ def saved(tmp_path):
         return tmp_path / "in.npz"
 
     return save
+
+
+def test_files_are_written_though_nobody_reads_the_summary(tmp_path):
+    arguments = [sys.executable, "-m", cli.__name__, GRANITE, "--out", tmp_path / "out.npz"]
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert process.stderr.read() == b""
+    assert (process.returncode, (tmp_path / "out.npz").exists()) == (0, True)
+
+
+def test_ctrl_c_ends_it_without_a_traceback(command, monkeypatch):
+    monkeypatch.setattr(Core, "copy", lambda *_, **__: signal.raise_signal(signal.SIGINT))
+    assert command(GRANITE, "--profile", "A3") == (130, "")
 
 
 def test_granite(command):
