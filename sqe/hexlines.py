@@ -110,9 +110,9 @@ def parse_line(original: str, record_size: int) -> HexLine | None:
         return parse_line(original[prefix.end() :], record_size)
     if line := _addressed(text):
         return line
-    if (label := _LABEL.match(text)) and (line := _addressed(text[label.end() :])):
+    if ": " in text and (label := _LABEL.match(text)) and (line := _addressed(text[label.end() :])):
         return line
-    if word := _INDEXED_WORD.fullmatch(text):
+    if ("=" in text or ":" in text) and (word := _INDEXED_WORD.fullmatch(text)):
         return HexLine([word[2]], "words", word[1])
     if "\\x" in text and (literal := _BYTES_LITERAL.search(original)):
         from ast import literal_eval
