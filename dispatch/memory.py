@@ -1,4 +1,4 @@
-"""A group's device memory: the windows that peers write, and tensors that are reused from call to call."""
+"""The memory that a group keeps from call to call: the windows that peers write, tensors and outputs."""
 
 import weakref
 from collections import defaultdict
@@ -106,7 +106,7 @@ class TensorPool:
 
 
 class OutputMemory:
-    """So is first touch of host memory. An output's bytes serve the next one once all its views have gone."""
+    """First touch of host memory is dear too, so an output's bytes are reused once all its views are gone."""
 
     def __init__(self) -> None:
         self._idle: dict[object, Array] = {}
