@@ -24,6 +24,7 @@ def main() -> None:
     print(f"Python {platform.python_version()} on {platform.machine()}\n")
     print("| Case | sqekit | Compared with | Its figure | Ratio | Target |\n|---|---|---|---|---|---|")
     for name in names:
+        print(f"| **{name}** | | | | | |")
         for row in importlib.import_module(f"bench_{name}").measure():
             target = "" if row.at_most is None else f"≤ {row.at_most:.3g}{' **missed**' * row.missed}"
             ours, peer = quantity(row.ours, row.unit), quantity(row.peer, row.unit)

@@ -2,11 +2,12 @@
    and joining two costs only the pages in which they differ. */
 
 enum { PAGE_LANES = 256 };
-typedef struct { uint32_t references, lanes; uint64_t id; int32_t tick[]; } Page;
+/* `origin` is the id of an earlier page that this one has grown from. */
+typedef struct { uint32_t references, lanes; uint64_t id, origin; int32_t tick[]; } Page;
 struct Clock { uint32_t references, pages; uint64_t id; Page *page[]; };
 
 /* A lossy memo of "this clock or page holds all of that one". */
-#define COVER_SLOT(m, a, b) (m)->covers[((a) * 0x9E3779B1u + (b)) % COVERS]
+#define COVER_SLOT(m, a, b) (m)->covers[((a) * 0x9E3779B1u + (b)) & (m)->cover_mask]
 
 static bool known_to_cover(Machine *m, uint64_t larger, uint64_t smaller)
 {
@@ -23,7 +24,7 @@ static Page *page_copy(Machine *m, const Page *source, uint32_t lanes)
 {
     uint32_t kept = source ? source->lanes : 0;
     Page *page = pool_take(m, sizeof *page + lanes * sizeof(int32_t));
-    *page = (Page){0, lanes, ++m->clock_ids};
+    *page = (Page){0, lanes, ++m->clock_ids, source ? source->origin : 0};
     if (source) {
         memcpy(page->tick, source->tick, kept * sizeof(int32_t));
         remember_cover(m, page->id, source->id);
@@ -40,9 +41,9 @@ static void page_release(Machine *m, Page *page)
 
 static Page *page_join(Machine *m, Page *a, Page *b)
 {
-    if (!b || a == b || (a && known_to_cover(m, a->id, b->id)))
+    if (!b || a == b || (a && (a->origin == b->id || known_to_cover(m, a->id, b->id))))
         return a;
-    if (!a || known_to_cover(m, b->id, a->id))
+    if (!a || b->origin == a->id || known_to_cover(m, b->id, a->id))
         return b;
     int a_ahead = a->lanes > b->lanes, b_ahead = b->lanes > a->lanes;
     for (uint32_t lane = 0, shared = MIN(a->lanes, b->lanes); lane < shared; lane++) {
@@ -106,6 +107,14 @@ static void clock_set_page(Machine *m, Clock *clock, uint32_t index, Page *page)
     page->references++;
     page_release(m, clock->page[index]);
     clock->page[index] = page;
+}
+
+/* For a clock that many are about to share: most joins then meet one of its pages and a descendant. */
+static void clock_make_origin(Clock *clock)
+{
+    for (uint32_t index = 0; clock && index < clock->pages; index++)
+        if (clock->page[index])
+            clock->page[index]->origin = clock->page[index]->id;
 }
 
 static void clock_join(Machine *m, Clock **slot, Clock *other)

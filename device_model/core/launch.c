@@ -53,6 +53,7 @@ void launch_start(Launch *launch)
     view_join(m, &stream->view, &launch->view);
     /* Raised once here, so that all the cores share one clock. */
     clock_raise(m, &stream->view.clock, stream->view.base, stream->view.local);
+    clock_make_origin(stream->view.clock);
     for (int index = 0; index < launch->cores; index++) {
         Core *c = stream->cores.item[index];
         view_join(m, &c->view, &stream->view);

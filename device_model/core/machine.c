@@ -20,6 +20,8 @@ Machine *machine_new(const Config *config)
     m->config = *config;
     m->random = config->seed;
     m->device = pool_take_zeroed(m, config->devices * sizeof *m->device);
+    m->cover_mask = (COVERS_PER_DEVICE << (32 - __builtin_clz(config->devices))) - 1;
+    m->covers = pool_take_zeroed(m, (m->cover_mask + 1) * sizeof *m->covers);
     View host = actor_view(m);
     for (int index = 0; index < config->devices; index++) {
         m->device[index].host = host;

@@ -44,7 +44,7 @@ typedef struct { uint32_t lane; int32_t tick; } Epoch;
 typedef struct Clock Clock;
 /* All that is ordered before some point: the owner's lanes in `local`, everyone else's in `clock`. */
 typedef struct { int32_t local[LANES]; Clock *clock; uint32_t base; } View;
-enum { COVERS = 2048, NEVER = INT32_MAX };
+enum { COVERS_PER_DEVICE = 512, NEVER = INT32_MAX };
 static bool view_knows(const View *view, Epoch epoch);
 static int32_t view_tick(const View *view, uint32_t lane);
 static void view_copy(View *fresh, const View *source);
@@ -379,5 +379,6 @@ struct Machine {
     VECTOR(Op *) seen;
     VECTOR(uint64_t) moments; /* by age, from 1 */
     VECTOR(Range) undefined;
-    struct { uint64_t larger, smaller; } covers[COVERS];
+    struct { uint64_t larger, smaller; } *covers;
+    uint64_t cover_mask;
 };
