@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ._core import lib
 
 PIPES = ("S", "V", "MTE2", "MTE3")
+BARRIERS = (*PIPES, "ALL")
 _CORE_UNITS = (*PIPES, "write-back", "eviction")
 _QUEUE_UNITS = ("execute", "fetch")
 

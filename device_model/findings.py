@@ -113,7 +113,7 @@ class Finding:
             return fields | {"place": fields["place"] and Place(**fields["place"])}
 
         accesses = tuple(
-            Access(**placed(one | {"callers": tuple(one.get("callers", ()))})) for one in data["accesses"]
+            Access(**placed(one | {"callers": tuple(one["callers"])})) for one in data["accesses"]
         )
         fields: dict[str, Any] = placed(data) | {"accesses": accesses, "details": tuple(data["details"])}
         return cls(**fields)

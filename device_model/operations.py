@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import sqe
 from ._core import ffi, lib
-from .actors import OPERATIONS, PIPES, Actor, event_of
+from .actors import BARRIERS, OPERATIONS, Actor, event_of
 from .findings import Access, Place
 from .sites import locate
 
@@ -35,7 +35,7 @@ def name_of(op: Any) -> str:
     if op.kind in (lib.OP_SET_FLAG, lib.OP_WAIT_FLAG):
         return '{}("{}", {})'.format(name, *event_of(op.detail))
     if op.kind == lib.OP_PIPE_BARRIER:
-        return f'{name}("{(*PIPES, "ALL")[op.detail]}")'
+        return f'{name}("{BARRIERS[op.detail]}")'
     if op.kind == lib.OP_WAIT_NOTIFY:
         return f"wait for notify {op.detail}"
     if op.kind in (lib.OP_SQE, lib.OP_FETCH):

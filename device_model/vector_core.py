@@ -8,7 +8,7 @@ from operator import index
 from typing import TYPE_CHECKING, Any
 
 from ._core import ffi, lib
-from .actors import EVENTS, PIPES, Actor
+from .actors import BARRIERS, EVENTS, PIPES, Actor
 from .buffers import LocalBuffer, as_bytes
 from .counters import Counters
 from .footprints import SPAN, Footprints
@@ -17,7 +17,7 @@ from .sites import caller_site
 if TYPE_CHECKING:
     from .machine import Machine
 
-_BARRIERS = {pipe: number for number, pipe in enumerate((*PIPES, "ALL"))}
+_BARRIERS = {pipe: number for number, pipe in enumerate(BARRIERS)}
 _EVENTS = {(name, id): number + id for name, number in EVENTS.items() for id in range(lib.EVENT_IDS)}
 _REFUSALS = {
     lib.REFUSED_SHAPE: "a size, row count or stride is out of range: loads, stores and polls need at least "

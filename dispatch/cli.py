@@ -3,7 +3,7 @@
 import argparse
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from itertools import combinations
 from pathlib import Path
@@ -13,7 +13,7 @@ from ..device_model import PROFILES
 from ..device_model.files import check_writable
 from . import reference, summary
 from .attributes import COMM_ALGS, FULL_MESH, MAX_RANKS, RECEIVE_LOOPS
-from .errors import InputError, require_range
+from .errors import InputError, require_range, writing
 from .files import load_arguments, save_outputs
 from .inputs import DISPATCH_TENSORS
 from .presets import PRESETS, preset_arguments
@@ -94,13 +94,6 @@ def _arguments(options: argparse.Namespace) -> dict[str, Any]:
     return {"ep_world_size": len(arguments["xs"])} | arguments | given
 
 
-def _attempt(action: Callable[[Path], None], path: Path) -> None:
-    try:
-        action(path)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror or error}") from None
-
-
 def _same_file(one: Path, other: Path) -> bool:
     return one.samefile(other) if one.exists() and other.exists() else one.resolve() == other.resolve()
 
@@ -108,7 +101,8 @@ def _same_file(one: Path, other: Path) -> bool:
 def _check_files(options: argparse.Namespace) -> None:
     files = {f"--{name}": path for name in _FILE_OPTIONS if (path := getattr(options, name))}
     for option, path in files.items():
-        _attempt(check_writable, path)
+        with writing(path):
+            check_writable(path)
         if options.input and _same_file(path, options.input):
             raise InputError(f"{option} {path} would overwrite the input")
         if option != "--out" and not options.check:
@@ -131,12 +125,14 @@ def _variants(options: argparse.Namespace, comm_alg: str) -> dict[str, dict[str,
 
 def _write_views(options: argparse.Namespace, trial: Trial) -> None:
     if options.trace and trial.timeline:
-        _attempt(trial.timeline.write_trace, options.trace)
+        with writing(options.trace):
+            trial.timeline.write_trace(options.trace)
     if options.report:
         from .report import write_report  # only a report loads plotly
 
         title = options.preset or options.input.name
-        _attempt(lambda path: write_report(path, title, trial), options.report)
+        with writing(options.report):
+            write_report(options.report, title, trial)
 
 
 def _run(options: argparse.Namespace) -> int:

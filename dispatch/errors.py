@@ -1,9 +1,12 @@
 """The error for input that is refused before launch."""
 
 import operator
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
-__all__ = ["InputError", "as_integer", "require_range"]
+__all__ = ["InputError", "as_integer", "require_range", "writing"]
 
 
 class InputError(ValueError):
@@ -22,3 +25,12 @@ def require_range(name: str, value: int, low: int, high: int, hint: str = "") ->
     if not low <= value <= high:
         allowed = str(low) if low == high else f"{low} to {high}"
         raise InputError(f"{name} is {value}; allowed: {allowed}" + (f" ({hint})" if hint else ""))
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """A file that cannot be written is bad input too."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from None

@@ -19,7 +19,7 @@ from .attributes import (
     MAX_SHARED_EXPERTS,
     MAX_TOP_K,
 )
-from .errors import InputError
+from .errors import InputError, writing
 from .formats import BFLOAT16, Array
 from .inputs import DISPATCH_TENSORS
 from .results import Output
@@ -133,8 +133,5 @@ def save_outputs(path: Path, outputs: Sequence[Output], expand_x_dtype: str) -> 
         for name, array in output.arrays().items():
             portable = array.dtype.type.__module__ == "numpy"
             arrays[f"{name}_{rank}"] = array if portable else array.view(f"u{array.itemsize}")
-    try:
-        with written_whole(path) as stream:
-            np.savez(stream, **arrays)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror or error}") from None
+    with writing(path), written_whole(path) as stream:
+        np.savez(stream, **arrays)

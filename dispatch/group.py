@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import fields, replace
 from difflib import get_close_matches
-from os import PathLike
 from types import TracebackType
 from typing import Any, Generic, TypeVar
 
 from .. import device_model, driver
+from ..device_model.files import FileName
 from .attributes import FULL_MESH, Attributes
 from .calls import Call, CombineCall, DispatchCall
 from .errors import InputError, as_integer, require_range
@@ -56,7 +56,7 @@ class Group:
         cores: int | None = None,
         seed: int = 0,
         check: bool = True,
-        trace: bool | str | PathLike[str] | None = None,
+        trace: bool | FileName | None = None,
         window_bytes: int | None = None,
         **attributes: Any,
     ) -> None:

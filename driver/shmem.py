@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal
 
 from ..device_model import Core
@@ -39,8 +40,8 @@ def _word(value: int, n: int) -> bytes:
 class Shmem:
     """As in SHMEM, a signal does not wait for earlier transfers: put, quiet, and then signal."""
 
-    def __init__(self, world: World, core: Core, unquieted: set[int]) -> None:
-        self._world, self._core, self._unquieted = world, core, unquieted
+    def __init__(self, world: World, core: Core, quiet_channels: Callable[[Core], None]) -> None:
+        self._world, self._core, self._quiet_channels = world, core, quiet_channels
         self._has_channel = core.index < world.profile.channels
 
     def _engine(self, n: int, writes_remotely: bool) -> Sdma | Mte:
@@ -57,8 +58,7 @@ class Shmem:
     def quiet(self) -> None:
         """Waits for MTE, and for each channel that this core has rung since that channel's last quiet."""
         self._world.mte(self._core).quiet()
-        for channel in sorted(self._unquieted):
-            self._world.sdma(self._core, channel=channel).quiet()
+        self._quiet_channels(self._core)
 
     def signal(self, addr: int, value: int, pe: int, op: Literal["set", "add"] = "set", n: int = 4) -> None:
         """Sets, or atomically adds to, the signed n-byte word at `addr` on `pe`."""

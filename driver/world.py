@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
-from os import PathLike
 from types import TracebackType
 
 from .. import sqe
 from ..device_model import Core, Finding, Machine, Profile
+from ..device_model.files import FileName
 from . import workspace
 from .channel import Channel
 from .mte import Mte, Scratch
@@ -127,7 +127,11 @@ class World:
     def shmem(self, core: Core) -> Shmem:
         """The core's signals, barrier, and transfers that pick their engine."""
         self._check_own(core)
-        return Shmem(self, core, self._unquieted[core.actor])
+        return Shmem(self, core, self._quiet_channels)
+
+    def _quiet_channels(self, core: Core) -> None:
+        for number in sorted(self._unquieted[core.actor]):
+            Sdma(core, [self._channel(core, number)]).quiet()
 
     def close(self) -> None:
         self.machine.close()
@@ -147,7 +151,7 @@ def open(
     *,
     seed: int = 0,
     check: bool = True,
-    trace: bool | str | PathLike[str] | None = None,
+    trace: bool | FileName | None = None,
 ) -> World:
     """Opens a machine with `pes` devices and sets the driver up on it. Use it in a `with` block.
 

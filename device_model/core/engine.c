@@ -160,10 +160,8 @@ static bool begin(Machine *m, Queue *q, Op *op)
         return false;
     }
     check_task_id(m, q, op);
-    Span source = op->info.source, target = op->info.target;
-    if (m->config.check && target.length && source.address != target.address &&
-        ranges_meet(span_hull(source), span_hull(target)))
-        report_error(m, CAUSE_SELF_OVERLAP, op, target, 0, 0);
+    if (m->config.check && overlaps_itself(op) && op->info.source.address != op->info.target.address)
+        report_error(m, CAUSE_SELF_OVERLAP, op, op->info.target, 0, 0);
     transfer_prepare(m, op);
     m->engine_counters.sqes++;
     m->engine_counters.sdma_bytes += op->info.target.length;

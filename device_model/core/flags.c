@@ -149,7 +149,7 @@ static uint64_t *flag_floor(Core *c, const Op *op)
     return &c->flag_floor[(op->info.source.address * 0x9E3779B97F4A7C15u >> 32) % FLAG_FLOORS];
 }
 
-/* A poll was content with the old value, as a producer with credit is for a whole ring. */
+/* A poll wears a state slowly: a producer with credit is rightly content with one value for a whole ring. */
 static void flag_wear(Core *c, const Op *op, uint64_t moment)
 {
     uint64_t *floor = flag_floor(c, op);
@@ -231,7 +231,7 @@ static void flag_value(Machine *m, Op *op, int age, uint8_t *out)
     Access a = {m, op, &op->view, op->source};
     Range range = span_hull(op->info.source);
     for (uint64_t address = range.low, end; address < range.high; address = end) {
-        const uint8_t *bytes = AT(address);
+        const uint8_t *bytes;
         const Cell *cell = shadow_cell(op->source, address, &end);
         cell_before(&a, cell, m->moments.item[age - 1], address, &bytes);
         memcpy(out + (address - range.low), bytes, MIN(end, range.high) - address);

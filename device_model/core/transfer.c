@@ -11,12 +11,15 @@ static Span blocked_side(const Op *op)
     return op->info.kind == OP_COPY_IN ? op->info.source : op->info.target;
 }
 
+static bool overlaps_itself(const Op *op)
+{
+    return ranges_meet(span_hull(op->info.source), span_hull(op->info.target));
+}
+
 static bool can_split(const Op *op)
 {
     Span side = blocked_side(op);
-    bool overlaps_itself =
-        op->source == op->target && ranges_meet(span_hull(op->info.source), span_hull(op->info.target));
-    return op->target && side.length && side.stride >= side.length && !overlaps_itself;
+    return op->target && side.length && side.stride >= side.length && !overlaps_itself(op);
 }
 
 static uint64_t units_in(Range range, uint64_t unit)

@@ -5,13 +5,12 @@ from typing import Any, NoReturn
 
 from ...device_model import Access, Core, Finding
 from ...device_model._core import lib
-from ...device_model.actors import PIPES, event_of
+from ...device_model.actors import BARRIERS, event_of
 from .fixes import in_ascend_c
 from .lines import FIRST_SITE, location_of
 from .polls import DeclaredPolls
 from .runtime import Setting, address_of, bridge
 
-_BARRIERS = (*PIPES, "ALL")
 _FOR_PYTHON = -1
 
 
@@ -74,7 +73,7 @@ class Execution:
             case "set_flag" | "wait_flag":
                 getattr(core, question)(*event_of(guest.value))
             case "pipe_barrier":
-                core.pipe_barrier(_BARRIERS[guest.value])
+                core.pipe_barrier(BARRIERS[guest.value])
             case "dcci":
                 core.dcci(_signed(guest.target))
             case "fence" | "sync_all" | "dcci_all":
