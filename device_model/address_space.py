@@ -4,7 +4,7 @@ import functools
 import weakref
 from typing import NamedTuple
 
-from ._core import lib
+from ._core import ffi, lib
 from .profiles import GIB, MIB, Profile
 
 PAGE = 1 << 16  # the largest host page size
@@ -60,7 +60,7 @@ def device_map(profile: Profile, devices: int) -> DeviceMap:
 
 
 class Arena:
-    """A mapping for some devices, and one more span for symmetric addresses.
+    """A mapping for some devices, one more span for symmetric addresses, and one for the core's answers.
 
     It lasts while anything refers to it, so a numpy view that outlives its machine is harmless.
     """
@@ -69,7 +69,7 @@ class Arena:
 
     def __init__(self, layout: DeviceMap, devices: int) -> None:
         self.shape = layout, devices
-        size = layout.device_span * (devices + 1)
+        size = layout.device_span * (devices + 2)
         self.base: int = lib.arena_reserve(size)
         if not self.base:
             raise MemoryError(
@@ -77,6 +77,12 @@ class Arena:
                 "close machines that are still open, lower the profile's memory_bytes, or lift `ulimit -v`"
             )
         weakref.finalize(self, lib.arena_release, self.base, size).atexit = False
+        answers = self.base + size - layout.device_span
+        self.ready_at, self.bytes_at = ffi.cast("int *", answers), ffi.cast("char *", answers + GIB)
+        self.ready = memoryview(ffi.buffer(self.ready_at, GIB)).cast("i")
+        """The tasks that can move, when the core asks for a choice."""
+        self.bytes = ffi.buffer(self.bytes_at, layout.device_span - GIB)
+        """What the latest load or poll gave. A slice of it is a copy."""
 
     @classmethod
     def take(cls, layout: DeviceMap, devices: int) -> "Arena":

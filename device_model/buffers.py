@@ -105,6 +105,13 @@ class LocalBuffer(Span):
     _arena: object
     _views: dict[object, NDArray[Any]]
     _bytes: Any = None
+    name = "UB"
+
+    @classmethod
+    def of(cls, arena: object, address: int, size: int) -> LocalBuffer:
+        ub = cls(address)
+        ub.size, ub._arena, ub._views = size, arena, {}
+        return ub
 
     def detach(self) -> None:
         self._arena = self._bytes = None

@@ -6,7 +6,7 @@ from typing import Any
 
 from .buffers import MOST_VIEWS_REMEMBERED, LocalBuffer
 
-SPAN = struct.Struct("=4Q")
+_SPAN = struct.Struct("=4Q")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -29,12 +29,18 @@ def _pattern(
     return starts, length, stride, rows
 
 
-class Footprints(dict[int, bytes]):
-    """Packed spans by the id of an array. Kernels reuse their views, and numpy is slow to give an address."""
+class Footprints:
+    """Kernels reuse their views, and numpy is slow to give an address."""
 
     def __init__(self, ub: LocalBuffer) -> None:
         self._ub = ub
+        self.known: dict[int, bytes] = {}
+        """Packed spans by the id of an array."""
         self._arrays: list[Any] = []  # keeps those ids in use
+
+    def forget(self) -> None:
+        self.known.clear()
+        self._arrays.clear()
 
     def measure(self, operand: Any, is_output: bool = False) -> bytes:
         is_array = hasattr(type(operand), "ctypes")
@@ -49,10 +55,9 @@ class Footprints(dict[int, bytes]):
             raise TypeError(f"a vector operation's {allowed} of this core's UB (core.ub.view), not {kind}")
         starts, length, stride, rows = _pattern(operand.shape, operand.strides, operand.itemsize)
         if len(self._arrays) >= MOST_VIEWS_REMEMBERED:
-            self.clear()
-            self._arrays.clear()
+            self.forget()
         self._arrays.append(operand)
-        spans = self[id(operand)] = b"".join(
-            [SPAN.pack(address + start, length, stride, rows) for start in starts]
+        spans = self.known[id(operand)] = b"".join(
+            [_SPAN.pack(address + start, length, stride, rows) for start in starts]
         )
         return spans

@@ -90,7 +90,7 @@ def describe_hang(machine: Machine) -> Finding:
     for stream in machine.runner.busy(machine.runner.streams.values()):
         busy_pes.add(stream.pe)
         done = []
-        for core in stream.cores[: len(stream.threads)]:
+        for core in stream.running:
             lib.core_audit_waits(core.handle)
             if blocked := _blocked(core):
                 waiters.append((access_of(machine, blocked[0], writes=False), blocked[0]))

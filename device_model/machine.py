@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import weakref
 from collections.abc import Callable, Iterable
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import profiles
 from ._core import ffi, lib
-from .address_space import MOST_DEVICES
+from .address_space import MOST_DEVICES, device_map
 from .buffers import Buffer
 from .counters import Counters
 from .faults import Faults
@@ -29,8 +30,12 @@ if TYPE_CHECKING:
     from .timeline import Costs, Timeline
     from .timeline.recording import Recording
 
-_CONFIG_FIELDS = frozenset(dict(ffi.typeof("Config").fields))
-_NO_LIMIT = (1 << 64) - 1
+
+@functools.lru_cache(maxsize=64)
+def _config(profile: profiles.Profile, devices: int) -> Any:
+    values = vars(profile) | device_map(profile, devices)._asdict()
+    values |= {"devices": devices, "generation": int(profile.generation[1])}
+    return ffi.new("Config *", {name: values.get(name, 0) for name, _ in ffi.typeof("Config").fields})
 
 
 def _free(handle: Any, arena: object) -> None:
@@ -66,16 +71,15 @@ class Machine:
         if not 1 <= self.devices <= MOST_DEVICES:
             raise ValueError(f"a machine has 1 to {MOST_DEVICES} devices, not {devices}")
         self.memory = Memory(self)
-        config = vars(self.profile) | self.memory.layout._asdict()
-        config |= {"devices": self.devices, "seed": self.seed % (1 << 64), "check": self.check}
-        config |= {"arena": self.memory.arena.base, "generation": int(self.profile.generation[1])}
-        self._handle = lib.machine_new(ffi.new("Config *", {name: config[name] for name in _CONFIG_FIELDS}))
+        config, arena = _config(self.profile, self.devices), self.memory.arena
+        self._handle = lib.machine_new(
+            config, arena.base, arena.bytes_at, arena.ready_at, self.seed % (1 << 64), self.check
+        )
         if not self._handle:
             raise MemoryError("the host has no memory for another machine")
-        self._finalizer = weakref.finalize(self, _free, self._handle, self.memory.arena)
+        self._finalizer = weakref.finalize(self, _free, self._handle, arena)
         self._finalizer.atexit = False
         self._port = lib.machine_port(self._handle)
-        self._port.step_limit = _NO_LIMIT
         self.services: dict[str, Any] = {}
         """What the layers above keep with this machine, such as the driver's workspace."""
         self.faults, self.runner, self.reporter = Faults(self), Runner(self), Reporter(self)
@@ -262,10 +266,7 @@ class Machine:
             if self._recording:
                 self._recording.finish()
         finally:
-            for core, _ in self.runner.seats.values():
-                core.detach()
-            self.runner.seats.clear()
-            self.runner.streams.clear()
+            self.runner.close()
             self._handle = None
             self._finalizer()
             self.memory.close()

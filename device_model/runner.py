@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+from bisect import insort
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from greenlet import getcurrent, greenlet
+from greenlet import getcurrent
 
-from ._core import ffi, lib
-from .actors import Actor
+from ._core import lib
 from .sites import locate
 from .streams import Stream
 
 if TYPE_CHECKING:
     from .machine import Machine
     from .scheduling import Scheduler
+    from .seats import Seat
     from .vector_core import Core
 
 _RESUME, _VECTOR, _LAUNCH_DONE, _CHOOSE = (
@@ -24,7 +25,7 @@ _RESUME, _VECTOR, _LAUNCH_DONE, _CHOOSE = (
     lib.NEXT_CHOOSE,
 )
 _RUN_AGAIN = lib.NEXT_RUN_AGAIN
-_run, _step_task, _unpack = lib.machine_run, lib.machine_step, ffi.unpack
+_run, _step_task = lib.machine_run, lib.machine_step
 
 
 def _compute(core: Core) -> None:
@@ -46,15 +47,19 @@ class Runner:
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
         self.streams: dict[tuple[int, int], Stream] = {}
-        self.seats: dict[int, tuple[Core, greenlet]] = {}
+        self._streams_of: dict[int, list[Stream]] = {}
+        self.cores: dict[int, Core] = {}
+        self.seats: dict[int, Seat] = {}
+        """Like `cores`, by actor id; but only of launches that have started."""
         self.hub = getcurrent()
         self.running = False
         self.scheduler: Scheduler | None = None
-        self._handle, self._port = machine.handle, machine.port
+        self._handle, self._ready = machine.handle, machine.memory.arena.ready
 
     def stream(self, pe: int, number: int) -> Stream:
         if (pe, number) not in self.streams:
-            self.streams[pe, number] = Stream(self._machine, pe, number)
+            self.streams[pe, number] = stream = Stream(self._machine, pe, number)
+            insort(self._streams_of.setdefault(pe, []), stream, key=lambda stream: stream.number)
         return self.streams[pe, number]
 
     def busy(self, streams: Iterable[Stream]) -> list[Stream]:
@@ -63,7 +68,8 @@ class Runner:
 
     def join(self, pe: int) -> None:
         """What a host access does first: it waits for that device's launches alone."""
-        streams = [stream for number in range(lib.HOST_STREAM) if (stream := self.streams.get((pe, number)))]
+        if not (streams := self._streams_of.get(pe)):
+            return
         if self.busy(streams):
             self.run(streams, drain=False)
         for stream in streams:
@@ -101,9 +107,9 @@ class Runner:
         event = self.settle(_run(handle))
         while True:
             if event & 7 == _RESUME:
-                event = self.settle(seats[event >> 3][1].switch())
+                event = self.settle(seats[event >> 3].switch())
             elif event & 7 == _LAUNCH_DONE:
-                stream = self.streams[Actor.of(event >> 3)[:2]]
+                stream = self.streams[self.cores[event >> 3].actor[:2]]
                 stream.end()
                 stream.start()
                 if not self.busy(awaited) and (not drain or self.busy(self.streams.values())):
@@ -115,13 +121,14 @@ class Runner:
     def settle(self, event: int) -> int:
         """Does vector arithmetic and asks the scheduler, which need no change of greenlet."""
         while True:
-            if event & 7 == _CHOOSE:
-                task = self.scheduler.pick(_unpack(self._port.ready, event >> 3))  # type: ignore[union-attr]
+            what = event & 7
+            if what == _CHOOSE:
+                task = self.scheduler.pick(self._ready[: event >> 3].tolist())  # type: ignore[union-attr]
                 event = _step_task(self._handle, task, -1)
                 if event < 0:
                     event = self._step_variant(task, -event)
-            elif event & 7 == _VECTOR:
-                _compute(self.seats[event >> 3][0])
+            elif what == _VECTOR:
+                _compute(self.cores[event >> 3])
                 event = _run(self._handle)
             elif event == _RUN_AGAIN:
                 event = _run(self._handle)
@@ -135,22 +142,8 @@ class Runner:
             raise ValueError(f"the scheduler chose variant {variant} of task {task}, which cannot move so")
         return int(event)
 
-    def hand_over(self, event: int, own_turn: int) -> None:
-        """Called by a kernel's greenlet. Returns at the event `own_turn`, which resumes its core."""
-        try:
-            event = self.settle(event)
-        except BaseException as error:
-            self.hub.throw(type(error), error, error.__traceback__)  # not this kernel's to catch
-        if event == own_turn:
-            return
-        # A greenlet that has not started must start from the hub, or their stacks would nest.
-        if event & 7 == _RESUME and (thread := self.seats[event >> 3][1]):
-            thread.switch()
-        else:
-            self.hub.switch(event)
-
     def sees_older(self, core: Core) -> bool:
-        return self.scheduler is None or not self.scheduler.draw(core.actor.id * lib.LANES, 2)
+        return self.scheduler is None or not self.scheduler.draw(core.actor_id * lib.LANES, 2)
 
     def give_up(self) -> None:
         """Drops every launch. Memory and queues stay as they are, so that they can be inspected."""
@@ -158,3 +151,9 @@ class Runner:
             while stream.launches:
                 stream.end()
         self._machine.host_barrier(list(self.streams.values()))
+
+    def close(self) -> None:
+        for core in self.cores.values():
+            core.detach()
+        for known in (self.cores, self.streams, self._streams_of):
+            known.clear()

@@ -8,17 +8,34 @@ from operator import index
 from typing import TYPE_CHECKING, Any
 
 from ._core import ffi, lib
+from ._core.lib import (  # the frequent calls, spared a lookup each
+    core_copy,
+    core_dcci,
+    core_fence,
+    core_load,
+    core_pipe_barrier,
+    core_poll_accept,
+    core_poll_ages,
+    core_poll_begin,
+    core_poll_value,
+    core_poll_wait,
+    core_set_flag,
+    core_store,
+    core_sync,
+    core_vector,
+    core_wait_flag,
+)
 from .actors import BARRIERS, EVENTS, PIPES, Actor
 from .buffers import LocalBuffer, as_bytes
 from .counters import Counters
-from .footprints import SPAN, Footprints
+from .footprints import Footprints
 from .sites import caller_site
 
 if TYPE_CHECKING:
     from .machine import Machine
 
 _BARRIERS = {pipe: number for number, pipe in enumerate(BARRIERS)}
-_EVENTS = {(name, id): number + id for name, number in EVENTS.items() for id in range(lib.EVENT_IDS)}
+_EVENTS = {name: {id: number + id for id in range(lib.EVENT_IDS)} for name, number in EVENTS.items()}
 _REFUSALS = {
     lib.REFUSED_SHAPE: "a size, row count or stride is out of range: loads, stores and polls need at least "
     "one byte, nothing may be negative, and a copy's destination rows must not overlap",
@@ -28,8 +45,7 @@ _REFUSALS = {
     lib.REFUSED_ALIGNMENT: "an atomic add needs an address that is a multiple of its size",
 }
 _NEXT_BITS, _NEXT_MASK = 3, 7
-_NEXT_FAULT, _NEXT_REFUSED = lib.NEXT_FAULT, lib.NEXT_REFUSED
-_unpack = ffi.unpack
+_NEXT_RESUME, _NEXT_FAULT, _NEXT_REFUSED = lib.NEXT_RESUME, lib.NEXT_FAULT, lib.NEXT_REFUSED
 
 
 def _no_event(event: str, id: int) -> ValueError:
@@ -58,15 +74,14 @@ class Core:
     def __init__(self, machine: Machine, actor: Actor, handle: Any) -> None:
         self.machine, self.actor, self.handle = machine, actor, handle
         self.pe, self.index, self.count, self.site = actor.pe, actor.number, 0, 0
-        self.ub = LocalBuffer.at(
-            lib.core_ub(handle), machine.profile.ub_bytes, "UB", _arena=machine.memory.arena, _views={}
-        )
+        self.actor_id, arena = actor.id, machine.memory.arena
+        self.ub = LocalBuffer.of(arena, lib.core_ub(handle), machine.profile.ub_bytes)
         self.scratchpad = {}
         self.vector_work: deque[tuple[Callable[..., Any], Any, tuple[Any, ...], int]] = deque()
         self._until: Callable[[bytes], Any] | None = None
         self._footprints = Footprints(self.ub)
-        self._own_turn = lib.NEXT_RESUME | actor.id << _NEXT_BITS
-        self._port, self._runner = machine.port, machine.runner
+        self._own_turn = _NEXT_RESUME | self.actor_id << _NEXT_BITS
+        self._answer, self._runner = arena.bytes, machine.runner
 
     def __repr__(self) -> str:
         return f"<Core: {self.actor}>"
@@ -74,19 +89,30 @@ class Core:
     def detach(self) -> None:
         """When the machine closes: a core that is kept must neither work nor keep the memory mapped."""
         self.handle = ffi.NULL
-        self._footprints = Footprints(self.ub)
+        self._footprints.forget()
         self.ub.detach()
 
     def pause(self, event: int) -> None:
         """Hands a nonzero result of the C core to the scheduler, and returns when this core's turn comes."""
-        if event & _NEXT_MASK != _NEXT_REFUSED:
-            self._runner.hand_over(event, self._own_turn)
-        elif event >> _NEXT_BITS == lib.REFUSED_NOT_RUNNING:
-            raise RuntimeError(
-                f"{self.actor} works only in its own kernel, and not in a vector or poll function"
-            )
+        runner = self._runner
+        if event & _NEXT_MASK != _NEXT_RESUME:
+            if event & _NEXT_MASK == _NEXT_REFUSED:
+                raise self._refusal(event >> _NEXT_BITS)
+            try:
+                event = runner.settle(event)
+            except BaseException as error:
+                runner.hub.throw(type(error), error, error.__traceback__)  # not this kernel's to catch
+        if event == self._own_turn:
+            return
+        if event & _NEXT_MASK == _NEXT_RESUME:
+            runner.seats[event >> _NEXT_BITS].switch()
         else:
-            raise ValueError(_REFUSALS[event >> _NEXT_BITS])
+            runner.hub.switch(event)
+
+    def _refusal(self, reason: int) -> Exception:
+        if reason != lib.REFUSED_NOT_RUNNING:
+            return ValueError(_REFUSALS[reason])
+        return RuntimeError(f"{self.actor} works only in its own kernel, and not in a vector or poll function")
 
     def forget_work(self) -> None:
         """When its launch ends, finished or not."""
@@ -103,10 +129,10 @@ class Core:
 
     def load(self, addr: int, n: int) -> bytes:
         """A scalar read; of global memory, through the data cache."""
-        event = lib.core_load(self.handle, self.site or caller_site(), addr, n)
-        if event & _NEXT_MASK >= _NEXT_FAULT:
+        event = core_load(self.handle, self.site or caller_site(), addr, n)
+        if event and event & _NEXT_MASK >= _NEXT_FAULT:
             self.pause(event)  # does not return
-        data: bytes = _unpack(self._port.bytes, n)
+        data: bytes = self._answer[:n]
         if event:
             self.pause(event)
         return data
@@ -115,7 +141,7 @@ class Core:
         """A scalar write; to global memory, into the data cache. Queue registers are not cached."""
         if type(data) is not bytes:
             data = bytes(as_bytes(data))
-        if event := lib.core_store(self.handle, self.site or caller_site(), addr, data, len(data)):
+        if event := core_store(self.handle, self.site or caller_site(), addr, data, len(data)):
             self.pause(event)
 
     def atomic_add(self, addr: int, value: int, n: int = 4) -> None:
@@ -128,7 +154,7 @@ class Core:
 
     def dcci(self, addr: int, n: int = 1) -> None:
         """Cleans and invalidates the lines that hold these bytes."""
-        if event := lib.core_dcci(self.handle, self.site or caller_site(), addr, n):
+        if event := core_dcci(self.handle, self.site or caller_site(), addr, n):
             self.pause(event)
 
     def dcci_all(self) -> None:
@@ -153,18 +179,18 @@ class Core:
         dst_stride = n if dst_stride is None else dst_stride
         src_stride = n if src_stride is None else src_stride
         site = self.site or caller_site()
-        if event := lib.core_copy(self.handle, site, dst, src, n, rows, dst_stride, src_stride, flags):
+        if event := core_copy(self.handle, site, dst, src, n, rows, dst_stride, src_stride, flags):
             self.pause(event)
 
     def vector(self, fn: Callable[..., Any], out: Any, *ins: Any) -> None:
         """Queues `out[...] = fn(*ins)` on pipe V. Operands are views of UB; inputs may also be scalars."""
-        known = self._footprints
-        spans = known.get(id(out)) or known.measure(out, is_output=True)
-        outputs = len(spans) // SPAN.size
+        footprints = self._footprints
+        spans = footprints.known.get(id(out)) or footprints.measure(out, is_output=True)
+        output_bytes = len(spans)
         for operand in ins:
-            spans += known.get(id(operand)) or known.measure(operand)
+            spans += footprints.known.get(id(operand)) or footprints.measure(operand)
         site = self.site or caller_site()
-        event = lib.core_vector(self.handle, site, spans, outputs, len(spans) // SPAN.size)
+        event = core_vector(self.handle, site, spans, output_bytes, len(spans))
         if event & _NEXT_MASK != _NEXT_REFUSED:
             self.vector_work.append((fn, out, ins, site))
         if event:
@@ -172,35 +198,41 @@ class Core:
 
     def set_flag(self, event: str, id: int = 0) -> None:
         """For "X_Y": fires when pipe X has finished its earlier work."""
-        if (number := _EVENTS.get((event, id))) is None:
-            raise _no_event(event, id)
-        if result := lib.core_set_flag(self.handle, self.site or caller_site(), number):
+        try:
+            number = _EVENTS[event][id]
+        except KeyError:
+            raise _no_event(event, id) from None
+        if result := core_set_flag(self.handle, self.site or caller_site(), number):
             self.pause(result)
 
     def wait_flag(self, event: str, id: int = 0) -> None:
         """For "X_Y": holds up pipe Y until the event fires. Only a wait on S blocks the kernel's code."""
-        if (number := _EVENTS.get((event, id))) is None:
-            raise _no_event(event, id)
-        if result := lib.core_wait_flag(self.handle, self.site or caller_site(), number):
+        try:
+            number = _EVENTS[event][id]
+        except KeyError:
+            raise _no_event(event, id) from None
+        if result := core_wait_flag(self.handle, self.site or caller_site(), number):
             self.pause(result)
 
     def sync(self, event: str, id: int = 0) -> None:
         """A set and its wait."""
-        if (number := _EVENTS.get((event, id))) is None:
-            raise _no_event(event, id)
-        if result := lib.core_sync(self.handle, self.site or caller_site(), number):
+        try:
+            number = _EVENTS[event][id]
+        except KeyError:
+            raise _no_event(event, id) from None
+        if result := core_sync(self.handle, self.site or caller_site(), number):
             self.pause(result)
 
     def pipe_barrier(self, pipe: str = "ALL") -> None:
         """Orders one pipe's later work after its earlier work. "ALL" drains every pipe and blocks."""
         if (number := _BARRIERS.get(pipe)) is None:
             raise ValueError(f"unknown pipe {pipe!r}; choose from {', '.join(_BARRIERS)}")
-        if event := lib.core_pipe_barrier(self.handle, self.site or caller_site(), number):
+        if event := core_pipe_barrier(self.handle, self.site or caller_site(), number):
             self.pause(event)
 
     def fence(self) -> None:
         """DSB: blocks until earlier flushes, and copies that a barrier follows, have landed."""
-        if event := lib.core_fence(self.handle, self.site or caller_site()):
+        if event := core_fence(self.handle, self.site or caller_site()):
             self.pause(event)
 
     def sync_all(self) -> None:
@@ -216,32 +248,36 @@ class Core:
         will do, so a write of another that does not follow this poll is a race.
         """
         handle = self.handle
-        if event := lib.core_poll_begin(handle, self.site or caller_site(), addr, n):
+        if event := core_poll_begin(handle, self.site or caller_site(), addr, n):
             self.pause(event)  # does not return
         if exact:
             lib.core_poll_exact(handle)
         try:
-            while not until(seen := _unpack(lib.core_poll_value(handle, 0), n)):
+            core_poll_value(handle, 0)
+            while not until(seen := self._answer[:n]):
                 self._until = until
-                if event := lib.core_poll_wait(handle):
+                if event := core_poll_wait(handle):
                     self.pause(event)
-            age = lib.core_poll_ages(handle)
+                core_poll_value(handle, 0)
+            age = core_poll_ages(handle)
             while age:
-                older = _unpack(lib.core_poll_value(handle, age), n)
+                core_poll_value(handle, age)
+                older = self._answer[:n]
                 if until(older) and (older == seen or self._runner.sees_older(self)):
                     seen = older
                     break
                 age -= 1
         except Exception:
-            lib.core_poll_accept(handle, -1)
+            core_poll_accept(handle, -1)
             raise
-        if event := lib.core_poll_accept(handle, age):
+        if event := core_poll_accept(handle, age):
             self.pause(event)
         return seen  # type: ignore[no-any-return]
 
     def missed_value(self, n: int) -> bytes | None:
         """At a hang in `poll`: a value that would have ended the wait, but was overwritten first."""
-        ages = range(1, lib.core_poll_ages(self.handle) + 1) if self._until else ()
-        return next(
-            filter(self._until, (_unpack(lib.core_poll_value(self.handle, age), n) for age in ages)), None
-        )
+        for age in range(1, core_poll_ages(self.handle) + 1 if self._until else 0):
+            core_poll_value(self.handle, age)
+            if self._until and self._until(value := bytes(self._answer[:n])):
+                return value
+        return None

@@ -53,10 +53,11 @@ typedef struct {
     _Bool sdma_remote_write, barrier_completes_flush, remote_write_needs_fence, flush_at_kernel_end;
     _Bool invalidate_at_kernel_start, vector_in_order, small_copy_sync, event_ids_shared;
     /* Device d starts at arena + d * device_span. The span after the last one means "my own device". */
-    uint64_t arena, device_span;
+    uint64_t device_span;
     /* Offsets in a device. A channel's registers, ring and CQ repeat at their strides, as cores' UBs do. */
     uint64_t registers_at, rings_at, ring_stride, cqs_at, cq_stride, ubs_at, ub_stride;
-    uint64_t seed;
+    /* The rest is machine_new's to fill in. */
+    uint64_t arena;
     _Bool check;
 } Config;
 
@@ -108,8 +109,8 @@ typedef struct { int what, task; uint64_t step, address, extent, other; OpInfo o
 
 /* What Python reads and sets without a call. */
 typedef struct {
-    char *bytes;
-    int *ready; /* NEXT_CHOOSE's argument counts them */
+    char *bytes; /* what the latest load or poll gave; as long as any region */
+    int *ready;  /* NEXT_CHOOSE's argument counts them */
     uint64_t steps, errors, step_limit;
     _Bool external_scheduler;
     int findings, journal_mask;
@@ -121,7 +122,7 @@ typedef struct {
 uint64_t arena_reserve(uint64_t size);
 void arena_release(uint64_t base, uint64_t size);
 
-Machine *machine_new(const Config *config);
+Machine *machine_new(const Config *config, uint64_t arena, char *bytes, int *ready, uint64_t seed, _Bool check);
 void machine_free(Machine *m);
 Port *machine_port(Machine *m);
 _Bool machine_map(Machine *m, uint64_t address, uint64_t size, _Bool zero, int tag);
@@ -166,7 +167,7 @@ int core_dcci(Core *c, int64_t site, int64_t address, int64_t length);
 int core_dcci_all(Core *c, int64_t site);
 int core_copy(Core *c, int64_t site, int64_t target, int64_t source, int64_t length, int64_t rows,
               int64_t target_stride, int64_t source_stride, _Bool flags);
-int core_vector(Core *c, int64_t site, const char *spans, int outputs, int count);
+int core_vector(Core *c, int64_t site, const char *spans, int64_t output_bytes, int64_t all_bytes);
 int core_set_flag(Core *c, int64_t site, int event);
 int core_wait_flag(Core *c, int64_t site, int event);
 int core_sync(Core *c, int64_t site, int event);
@@ -182,7 +183,7 @@ int core_poll_begin(Core *c, int64_t site, int64_t address, int64_t length);
 void core_poll_exact(Core *c); /* no other value would do, so it must stay until it has been seen */
 int core_poll_wait(Core *c);
 int core_poll_ages(Core *c);
-char *core_poll_value(Core *c, int age);
+void core_poll_value(Core *c, int age); /* into the port's bytes */
 int core_poll_accept(Core *c, int age);
 
 /* For native kernels. */

@@ -20,6 +20,7 @@ def generated_declarations() -> str:
 
 
 # cffi gives up the GIL and saves errno around each call. Calls are short, and that would be a fifth of one.
+# It also takes two calls to convert each integer.
 SHORT_CALLS = "".join(
     f"#undef {name}\n#define {name}{arguments}\n"
     for name, arguments in [
@@ -27,6 +28,7 @@ SHORT_CALLS = "".join(
         ("Py_END_ALLOW_THREADS", ""),
         ("_cffi_restore_errno", "()"),
         ("_cffi_save_errno", "()"),
+        ("_cffi_to_c_i64", " PyLong_AsLong"),
     ]
 )
 
@@ -37,5 +39,5 @@ builder.set_source(
     f'{SHORT_CALLS}{generated_declarations()}\n#include "unit.c"\n',
     include_dirs=[str(HERE)],
     libraries=["m"],
-    extra_compile_args=["-std=gnu11", "-O3", "-fno-strict-aliasing"],
+    extra_compile_args=["-std=gnu11", "-O3", "-fno-strict-aliasing", "-fno-semantic-interposition"],
 )

@@ -58,7 +58,7 @@ int core_load(Core *c, int64_t site, int64_t address, int64_t length)
     if (!region)
         return conclude(c, op);
     Span span = op->info.source;
-    uint8_t *out = result_bytes(m, span.length);
+    uint8_t *out = (uint8_t *)m->port.bytes;
     op->info.flags = region->info.kind == REGION_REGISTERS;
     if (region != c->ub)
         spin_note_read(c, op, region);
@@ -188,9 +188,10 @@ int core_copy(Core *c, int64_t site, int64_t target, int64_t source, int64_t len
     return conclude(c, op);
 }
 
-int core_vector(Core *c, int64_t site, const char *spans, int outputs, int count)
+int core_vector(Core *c, int64_t site, const char *spans, int64_t output_bytes, int64_t all_bytes)
 {
     REQUIRE_RUNNING(c);
+    int outputs = output_bytes / sizeof(Span), count = all_bytes / sizeof(Span);
     Op *op = core_op(c, OP_VECTOR, site, LANE_V);
     op->info.detail = outputs;
     for (int index = 0; index < count; index++) {
@@ -226,14 +227,14 @@ void core_poll_exact(Core *c)
     c->poll->exact = true;
 }
 
-char *core_poll_value(Core *c, int age)
+void core_poll_value(Core *c, int age)
 {
     Span span = c->poll->info.source;
     memory_read(c->m, c->poll, c->poll->source, span);
-    if (!age)
-        return (char *)AT(span.address);
-    flag_value(c->m, c->poll, age, result_bytes(c->m, span.length));
-    return c->m->port.bytes;
+    if (age)
+        flag_value(c->m, c->poll, age, (uint8_t *)c->m->port.bytes);
+    else
+        memcpy(c->m->port.bytes, AT(span.address), span.length);
 }
 
 int core_poll_wait(Core *c)

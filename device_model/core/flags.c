@@ -120,7 +120,6 @@ static Block *flag_rule(Access *a, Block *block, uint64_t base, uint32_t low, ui
     Block *sighted = block_rewrite(a, sight_rule, block, base, low, high);
     uint64_t unit = atomic_bytes(a->m, (Range){base + low, base + high});
     Block *witnessed = block_rewrite(a, witness_rule, sighted, base, ALIGN_DOWN(low, unit), ALIGN_UP(high, unit));
-    block_release(a->m, sighted);
     a->unrepeatable |= a->m->torn.high != 0;
     return witnessed;
 }

@@ -12,13 +12,16 @@ static View actor_view(Machine *m)
     return (View){.base = m->lanes - LANES};
 }
 
-Machine *machine_new(const Config *config)
+Machine *machine_new(const Config *config, uint64_t arena, char *bytes, int *ready, uint64_t seed, _Bool check)
 {
     Machine *m = calloc(1, sizeof *m);
     if (!m)
         return NULL;
     m->config = *config;
-    m->random = config->seed;
+    m->config.arena = arena;
+    m->config.check = check;
+    m->port = (Port){bytes, ready, .step_limit = UINT64_MAX};
+    m->random = seed;
     m->device = pool_take_zeroed(m, config->devices * sizeof *m->device);
     m->cover_mask = (COVERS_PER_DEVICE << (32 - __builtin_clz(config->devices))) - 1;
     m->covers = pool_take_zeroed(m, (m->cover_mask + 1) * sizeof *m->covers);

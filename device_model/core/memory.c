@@ -233,10 +233,3 @@ static void memory_written(Machine *m, Op *op, Region *region, Span span)
     else if (region->info.kind == REGION_REGISTERS && op->info.kind != OP_COMPLETION)
         registers_written(m, op, region->queue, span);
 }
-
-static uint8_t *result_bytes(Machine *m, uint64_t length)
-{
-    while (m->result_room < length)
-        m->port.bytes = pool_grow(m, m->port.bytes, &m->result_room, 1);
-    return (uint8_t *)m->port.bytes;
-}

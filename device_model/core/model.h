@@ -108,6 +108,8 @@ typedef struct Cell {
 typedef struct { Cell *cell; uint32_t end; } Segment;
 typedef struct { uint32_t references, segments; Segment segment[]; } Block;
 
+enum { RECENT = 4 }; /* how many of its latest cells, blocks and verdicts a visit looks at again */
+typedef struct { Cell *cell, *became; } Verdict;
 typedef struct Access Access;
 typedef Cell *CellRule(Access *a, Cell *cell, uint64_t address, uint32_t length);
 typedef Block *BlockRule(Access *a, Block *block, uint64_t base, uint32_t low, uint32_t high);
@@ -125,7 +127,7 @@ struct Access {
     Range consulted;        /* the block's bytes on which the rule's outcome depends */
     bool unrepeatable;
     bool by_value;          /* the latest cell's outcome depends on its bytes */
-    Cell *last, *last_became;
+    uint32_t verdicts;      /* how many it has left in the machine */
 };
 static void shadow_visit(Access *a, Span span);
 static Block *block_rewrite(Access *a, CellRule *rule, Block *block, uint64_t base, uint32_t low, uint32_t high);
@@ -154,7 +156,6 @@ static Region *region_of(Machine *m, Op *op, Span span, bool writes, Region *own
 static uint8_t fresh_byte(const Region *region, uint64_t address);
 static void memory_read(Machine *m, Op *op, Region *region, Span span);
 static void memory_written(Machine *m, Op *op, Region *region, Span span);
-static uint8_t *result_bytes(Machine *m, uint64_t length);
 
 /* checker.c */
 static bool is_known(const Access *a, const View *view, const Cell *cell, const Op *op);
@@ -364,10 +365,9 @@ struct Machine {
     uint64_t serial, clock_ids;
     Range torn;
     Counters engine_counters;
-    size_t result_room, finding_room, journal_room;
+    size_t finding_room, journal_room;
 
     VECTOR(Task *) ready;
-    VECTOR(int) offered;
     VECTOR(Stream *) ended;
     Core *running, *focus;
     int task;
@@ -376,6 +376,9 @@ struct Machine {
 
     struct { bool undefined, polled; Op *write; Past *past; } draft;
     VECTOR(Mark) draft_marks;
+    VECTOR(Cell *) new_cells;
+    VECTOR(Block *) new_blocks, old_blocks;
+    Verdict verdict[RECENT];
     VECTOR(Op *) seen;
     VECTOR(uint64_t) moments; /* by age, from 1 */
     VECTOR(Range) undefined;

@@ -44,15 +44,14 @@ int core_poll_keep(Core *c, int age)
 {
     Op *op = c->poll;
     Span span = op->info.source;
-    uint8_t seen[LINE_BYTES];
     uint64_t base = ALIGN_DOWN(span.address, LINE_BYTES);
     bool cacheable = op->source->info.kind != REGION_REGISTERS && span.address + span.length <= base + LINE_BYTES;
     if (cacheable)
-        memcpy(seen, core_poll_value(c, age), span.length);
+        core_poll_value(c, age);
     op->info.flags = true; /* one pass of a spin loop, which is parked and given up as a loop of flag reads */
     poll_acquire(c, age);
     if (cacheable && !line_find(&c->cache, base))
-        memcpy(line_fill(c, op, op->source, base)->bytes + span.address % LINE_BYTES, seen, span.length);
+        memcpy(line_fill(c, op, op->source, base)->bytes + span.address % LINE_BYTES, c->m->port.bytes, span.length);
     return conclude(c, op);
 }
 

@@ -133,13 +133,11 @@ static int step_at_random(Machine *m, Task *task)
     return pipe_run(c, lane, op, draws_split(m) ? draw(m, transfer_variants(m, op)) : WHOLE);
 }
 
-static void offer(Machine *m, int id)
+static void offer(int *offered, int count, int id)
 {
-    PUSH(m, m->offered, id);
-    size_t at = m->offered.count - 1;
-    for (; at && m->offered.item[at - 1] > id; at--)
-        m->offered.item[at] = m->offered.item[at - 1];
-    m->offered.item[at] = id;
+    for (; count && offered[count - 1] > id; count--)
+        offered[count] = offered[count - 1];
+    offered[count] = id;
 }
 
 /* A step moves few tasks, so what was sorted for the last choice is nearly sorted for this one. */
@@ -159,14 +157,13 @@ static void sort_ready(Machine *m)
 static int offer_choice(Machine *m)
 {
     sort_ready(m);
-    m->offered.count = 0;
+    int count = 0;
     EACH(task, m->ready)
-        offer(m, (*task)->id);
+        offer(m->port.ready, count++, (*task)->id);
     EACH(core, m->cores)
         if ((*core)->cache.dirty.count && !m->device[(*core)->device].lost)
-            offer(m, (*core)->task[LANE_EVICT].id);
-    m->port.ready = m->offered.item;
-    return NEXT(NEXT_CHOOSE, (int)m->offered.count);
+            offer(m->port.ready, count++, (*core)->task[LANE_EVICT].id);
+    return NEXT(NEXT_CHOOSE, count);
 }
 
 enum { STEPS_BETWEEN_SIGNALS = 4096 };

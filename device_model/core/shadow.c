@@ -74,25 +74,32 @@ static void draft_copy(Machine *m, const Cell *cell)
         draft_mark(m, cell->mark[index]);
 }
 
+static bool draft_is_like(const Machine *m, const Cell *cell)
+{
+    if (cell->write != m->draft.write || cell->past != m->draft.past || cell->marks != m->draft_marks.count ||
+        cell->undefined != m->draft.undefined || cell->polled != m->draft.polled)
+        return false;
+    return !cell->marks || !memcmp(cell->mark, m->draft_marks.item, cell->marks * sizeof(Mark));
+}
+
+/* Bytes whose histories have become alike get one cell. Otherwise what was once written in pieces would be
+   judged in pieces for ever. */
 static Cell *draft_commit(Machine *m)
 {
+    for (size_t back = 1; back <= MIN(m->new_cells.count, RECENT); back++)
+        if (draft_is_like(m, m->new_cells.item[m->new_cells.count - back]))
+            return m->new_cells.item[m->new_cells.count - back];
     uint32_t marks = m->draft_marks.count;
     Cell *cell = pool_take(m, sizeof *cell + marks * sizeof(Mark));
-    *cell = (Cell){0, marks, m->draft.undefined, m->draft.polled, op_hold(m->draft.write), m->draft.past};
+    *cell = (Cell){1, marks, m->draft.undefined, m->draft.polled, op_hold(m->draft.write), m->draft.past};
     if (cell->past)
         cell->past->references++;
     for (uint32_t index = 0; index < marks; index++) {
         cell->mark[index] = m->draft_marks.item[index];
         op_hold(cell->mark[index].op);
     }
+    PUSH(m, m->new_cells, cell);
     return cell;
-}
-
-static inline Block *block_hold(Block *block)
-{
-    if (block)
-        block->references++;
-    return block;
 }
 
 static void block_release(Machine *m, Block *block)
@@ -110,28 +117,41 @@ static bool cells_alike(const Cell *a, const Cell *b)
            a->polled == b->polled && !memcmp(a->mark, b->mark, a->marks * sizeof(Mark));
 }
 
-static void remember_cell(Access *a, Cell *cell, Cell *became)
-{
-    Cell *last = a->last, *last_became = a->last_became;
-    a->last = cell ? cell_hold(cell) : NULL;
-    a->last_became = cell ? cell_hold(became) : NULL;
-    if (last)
-        cell_release(a->m, last), cell_release(a->m, last_became);
-}
-
-/* A cell often runs on over several blocks. It is judged once, and stays one cell. */
+/* A cell often runs on over several blocks. It is judged once. */
 static inline Cell *cell_after(Access *a, CellRule *rule, Cell *cell, uint64_t address, uint32_t length)
 {
-    if (cell == a->last)
-        return a->last_became;
+    for (uint32_t index = 0; index < MIN(a->verdicts, RECENT); index++)
+        if (a->m->verdict[index].cell == cell)
+            return a->m->verdict[index].became;
     a->by_value = false;
     Cell *became = rule(a, cell, address, length);
     if (rule == a->cell_rule && !a->by_value)
-        remember_cell(a, cell, became);
+        a->m->verdict[a->verdicts++ % RECENT] = (Verdict){cell, became};
     return became;
 }
 
-/* The block after `rule` has been applied to bytes low..high. The caller owns the result. */
+static bool block_is(const Block *block, const Segment *segment, uint32_t count)
+{
+    for (uint32_t index = 0; index < count; index++)
+        if (block->segment[index].cell != segment[index].cell || block->segment[index].end != segment[index].end)
+            return false;
+    return true;
+}
+
+static Block *block_of(Machine *m, const Segment *segment, uint32_t count)
+{
+    for (size_t back = 1; back <= MIN(m->new_blocks.count, RECENT); back++)
+        if (block_is(m->new_blocks.item[m->new_blocks.count - back], segment, count))
+            return m->new_blocks.item[m->new_blocks.count - back];
+    Block *block = pool_take(m, sizeof *block + count * sizeof(Segment));
+    *block = (Block){1, count};
+    for (uint32_t index = 0; index < count; index++)
+        block->segment[index] = (Segment){cell_hold(segment[index].cell), segment[index].end};
+    PUSH(m, m->new_blocks, block);
+    return block;
+}
+
+/* The block after `rule` has been applied to bytes low..high. It lasts until the visit ends. */
 static Block *block_rewrite(Access *a, CellRule *rule, Block *block, uint64_t base, uint32_t low, uint32_t high)
 {
     static const Segment blank = {&untouched, BLOCK_BYTES};
@@ -143,30 +163,20 @@ static Block *block_rewrite(Access *a, CellRule *rule, Block *block, uint64_t ba
         uint32_t from = MAX(start, low), to = MIN(segment->end, high);
         Cell *cell = from < to ? cell_after(a, rule, segment->cell, base + from, to - from) : segment->cell;
         if (cell == segment->cell) {
-            result[count++] = (Segment){cell_hold(cell), segment->end};
+            result[count++] = *segment;
             continue;
         }
         changed = true;
         if (start < from)
-            result[count++] = (Segment){cell_hold(segment->cell), from};
-        result[count++] = (Segment){cell_hold(cell), to};
-        /* Without this, a block once written in pieces would stay in pieces for ever. */
-        if (count > 1 && cells_alike(result[count - 2].cell, cell)) {
-            cell_release(a->m, result[--count].cell);
+            result[count++] = (Segment){segment->cell, from};
+        if (count && cells_alike(result[count - 1].cell, cell))
             result[count - 1].end = to;
-        }
+        else
+            result[count++] = (Segment){cell, to};
         if (to < segment->end)
-            result[count++] = (Segment){cell_hold(segment->cell), segment->end};
+            result[count++] = *segment;
     }
-    if (!changed) {
-        while (count)
-            cell_release(a->m, result[--count].cell);
-        return block_hold(block);
-    }
-    Block *fresh = pool_take(a->m, sizeof *fresh + count * sizeof(Segment));
-    *fresh = (Block){1, count};
-    memcpy(fresh->segment, result, count * sizeof(Segment));
-    return fresh;
+    return changed ? block_of(a->m, result, count) : block;
 }
 
 static void consult(Access *a, uint64_t address, uint32_t length)
@@ -179,14 +189,27 @@ static void consult(Access *a, uint64_t address, uint32_t length)
 /* One worked-out change, and how many blocks have taken it so far. */
 typedef struct { Block *before, *after; uint64_t base; uint32_t low, high, uses; } Change;
 
-static void change_settle(Machine *m, Change *change)
+static inline void change_settle(Machine *m, const Change *change)
 {
-    if (change->after)
-        change->after->references += change->uses - 1;
-    if (change->before && change->uses) {
+    if (change->after == change->before)
+        return;
+    change->after->references += change->uses;
+    if (change->before) {
         change->before->references -= change->uses - 1;
-        block_release(m, change->before);
+        PUSH(m, m->old_blocks, change->before);
     }
+}
+
+/* Nothing is freed during a visit, so it can remember cells and blocks without holding them. */
+static inline void visit_end(Machine *m)
+{
+    EACH(block, m->old_blocks)
+        block_release(m, *block);
+    EACH(block, m->new_blocks)
+        block_release(m, *block);
+    EACH(cell, m->new_cells)
+        cell_release(m, *cell);
+    m->old_blocks.count = m->new_blocks.count = m->new_cells.count = 0;
 }
 
 static inline bool change_fits(const Access *a, const Change *change, uint64_t base, uint32_t low, uint32_t high)
@@ -251,7 +274,7 @@ static void shadow_visit(Access *a, Span span)
         }
     }
     change_settle(a->m, &change);
-    remember_cell(a, NULL, NULL);
+    visit_end(a->m);
 }
 
 /* The cell at an address; *end is where it stops. */

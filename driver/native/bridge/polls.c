@@ -9,6 +9,12 @@ enum {
     MOST_CACHED_POLLS = 256
 };
 
+static const char *poll_value(Kernel *k, int age)
+{
+    model.core_poll_value(k->in.core, age);
+    return k->in.port->bytes;
+}
+
 /* Between them they fall on either side of most comparisons, masks and distances, signed or not. */
 static const uint8_t FILLERS[] = {0x00, 0xFF, 0xC0, 0x3F};
 
@@ -31,7 +37,7 @@ static bool spins_on_an_older_value(Kernel *k)
     if ((k->interruption = model.core_poll_begin(k->in.core, site_of_request(k), read->source, read->length)))
         return false;
     for (int age = model.core_poll_ages(k->in.core); age && !spun; age--)
-        spun = spins(k, (Guess){memcpy(older, model.core_poll_value(k->in.core, age), read->length)}, SHORT_SPIN);
+        spun = spins(k, (Guess){memcpy(older, poll_value(k, age), read->length)}, SHORT_SPIN);
     model.core_poll_accept(k->in.core, -1);
     return spun;
 }
@@ -101,10 +107,10 @@ static bool ends_the_wait(Kernel *k, const void *value)
 static int age_of_cached(Kernel *k, const uint8_t *cached)
 {
     Core *c = k->in.core;
-    if (!memcmp(model.core_poll_value(c, 0), cached, k->request.length))
+    if (!memcmp(poll_value(k, 0), cached, k->request.length))
         return 0;
     int age = model.core_poll_ages(c);
-    while (age && memcmp(model.core_poll_value(c, age), cached, k->request.length))
+    while (age && memcmp(poll_value(k, age), cached, k->request.length))
         age--;
     return age ?: -1;
 }
@@ -116,7 +122,7 @@ static int age_to_see(Kernel *k, const uint8_t *present)
     uint8_t older[LINE_BYTES];
     int age = model.core_poll_ages(c), offered = 0;
     for (; age; age--) {
-        memcpy(older, model.core_poll_value(c, age), k->request.length);
+        memcpy(older, poll_value(k, age), k->request.length);
         if (!ends_the_wait(k, older))
             continue;
         if (!memcmp(older, present, k->request.length))
@@ -166,10 +172,10 @@ static int serve_poll(Kernel *k, int found, uint8_t *visible)
     if (next)
         return next;
     if (!cached)
-        memcpy(visible, model.core_poll_value(c, 0), read->length);
+        memcpy(visible, poll_value(k, 0), read->length);
     int age = cached ? age_of_cached(k, visible) : age_to_see(k, visible);
     if (age >= 0) {
-        memcpy(visible, model.core_poll_value(c, age), read->length);
+        memcpy(visible, poll_value(k, age), read->length);
         if (!(found & PEEK_UNCACHEABLE) && waits_for_just(k, visible))
             model.core_poll_exact(c);
     }
