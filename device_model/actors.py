@@ -7,6 +7,8 @@ from ._core import lib
 
 PIPES = ("S", "V", "MTE2", "MTE3")
 BARRIERS = (*PIPES, "ALL")
+_STREAMS: int = lib.STREAMS
+_MEMBERS: int = lib.MEMBERS
 _CORE_UNITS = (*PIPES, "write-back", "eviction")
 _QUEUE_UNITS = ("execute", "fetch")
 
@@ -58,12 +60,12 @@ class Actor(NamedTuple):
 
     @classmethod
     def of(cls, actor: int) -> "Actor":
-        group, number = divmod(actor, lib.MEMBERS)
-        return cls(group // lib.STREAMS, group % lib.STREAMS, number)
+        group, number = divmod(actor, _MEMBERS)
+        return cls(*divmod(group, _STREAMS), number)
 
     @property
     def id(self) -> int:
-        return int((self.pe * lib.STREAMS + self.stream) * lib.MEMBERS + self.number)
+        return (self.pe * _STREAMS + self.stream) * _MEMBERS + self.number
 
     @property
     def core(self) -> int | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from ._core import ffi
 
@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 
 Shape = int | tuple[int, ...]
 MOST_VIEWS_REMEMBERED = 512
-_Span = TypeVar("_Span", bound="Span")
 
 
 def as_bytes(data: Any) -> bytes | memoryview:
@@ -38,12 +37,6 @@ class Span(int):
 
     name: str
     size: int
-
-    @classmethod
-    def at(cls: type[_Span], address: int, size: int, name: str, **more: Any) -> _Span:
-        span = cls(address)
-        span.__dict__.update(size=size, name=name, **more)
-        return span
 
     @property
     def address(self) -> int:

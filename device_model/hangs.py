@@ -87,7 +87,7 @@ def describe_hang(machine: Machine) -> Finding:
     finished: list[str] = []
     missed: list[str] = []
     busy_pes, on_empty_queue = set(), False
-    for stream in machine.runner.busy(machine.runner.streams.values()):
+    for stream in filter(lambda stream: machine.runner.busy([stream]), machine.runner.streams.values()):
         busy_pes.add(stream.pe)
         done = []
         for core in stream.running:

@@ -20,7 +20,7 @@ from .memory import Memory
 from .queues import Queue
 from .reporter import Reporter
 from .runner import Runner
-from .scheduling import Scheduler, supervisors
+from .scheduling import Ranked, Scheduler, supervisors
 from .sites import caller_site
 from .streams import Stream
 from .vector_core import Core
@@ -82,7 +82,8 @@ class Machine:
         self._port = lib.machine_port(self._handle)
         self.services: dict[str, Any] = {}
         """What the layers above keep with this machine, such as the driver's workspace."""
-        self.faults, self.runner, self.reporter = Faults(self), Runner(self), Reporter(self)
+        self.faults = Faults(self)
+        self.runner, self.reporter = Runner(self), Reporter(self)
         self._recording: Recording | None = None
         if trace:
             from .timeline import recording  # only a traced run loads it
@@ -108,12 +109,12 @@ class Machine:
 
     @property
     def port(self) -> Any:
-        return self.handle and self._port
+        return (self._handle or self.handle) and self._port
 
     def host_handle(self) -> Any:
         if self.runner.running:
             raise RuntimeError("this is a host call; a kernel reaches memory only through its core")
-        return self.handle
+        return self._handle or self.handle
 
     def checked_pe(self, pe: int) -> int:
         if not 0 <= operator.index(pe) < self.devices:
@@ -130,6 +131,7 @@ class Machine:
         self.host_handle()
         self.runner.scheduler = scheduler
         self._port.external_scheduler = scheduler is not None
+        self._port.ranking = scheduler.ranking if isinstance(scheduler, Ranked) else ffi.NULL
 
     def limit_operations(self, limit: int) -> None:
         """Ends the run with a `hang` finding once the machine has made this many operations in all."""
@@ -161,7 +163,7 @@ class Machine:
 
     def malloc(self, size: int, *, pe: int = 0, name: str | None = None, zero: bool = False) -> Buffer:
         """Memory on one device. Unless `zero` is set it is poisoned, and reading it first is a finding."""
-        return self.memory.allocate(size, [pe], name, zero)[0]
+        return self.memory.allocate(size, [self.checked_pe(pe)], name, zero)[0]
 
     def free(self, buffer: Buffer) -> None:
         self.memory.free(buffer)
@@ -267,6 +269,7 @@ class Machine:
                 self._recording.finish()
         finally:
             self.runner.close()
+            self.services.clear()
             self._handle = None
             self._finalizer()
             self.memory.close()

@@ -30,8 +30,8 @@ class Memory:
         self.layout = device_map(machine.profile, machine.devices)
         self.arena = Arena.take(self.layout, machine.devices)
         self._base, self._span = self.arena.base, self.layout.device_span
-        self._bases = {pe: self._base + pe * self._span for pe in range(machine.devices)}
-        self._end = self._base + (machine.devices + 1) * self._span
+        self._mask, self._end = self._span - 1, self._base + (machine.devices + 1) * self._span
+        self._bases = dict(enumerate(range(self._base, self._end - self._span, self._span)))
         self._heap = Heap(self.layout)
         self._names: list[str] = []
         self._live: dict[int, Sequence[Buffer]] = {}
@@ -44,11 +44,11 @@ class Memory:
     def on(self, pe: int, address: int) -> int:
         """The address on `pe` at the same offset. One outside every device stays as it is."""
         base = self._bases.get(pe) or self.base(pe)
-        return base + (address - self._base) % self._span if self._base <= address < self._end else address
+        return base + (address - self._base & self._mask) if self._base <= address < self._end else address
 
     def symmetric(self, address: int) -> int:
         """The address that stands for this offset on whichever device uses it."""
-        return self._base + self._machine.devices * self._span + (address - self._base) % self._span
+        return self._end - self._span + (address - self._base & self._mask)
 
     def allocate(self, size: int, pes: Sequence[int], name: str | None, zero: bool) -> Sequence[Buffer]:
         """One buffer on each PE, all at the same offset."""
@@ -57,29 +57,28 @@ class Memory:
         name = f"buffer {len(self._names)}" if name is None else str(name)
         if size <= 0:
             raise ValueError(f"the size of {name!r} must be positive, not {size}")
-        bases = [self.base(pe) for pe in pes]
-        free = machine.profile.memory_bytes - max(self._used[pe] for pe in pes)
+        free = machine.profile.memory_bytes - max(map(self._used.__getitem__, pes))
         offset = self._heap.take(size) if size <= free else None
         if offset is None:
             cause = f"the device has {free} left" if size > free else "no free address range is that long"
             raise MemoryError(f"{name!r} needs {size} bytes, but {cause}")
+        tag, buffers = len(self._names), []
         self._names.append(name)
-        for pe, base in zip(pes, bases, strict=True):
-            if not lib.machine_map(handle, base + offset, size, bool(zero), len(self._names) - 1):
+        for pe in pes:
+            buffer = Buffer(self._bases[pe] + offset)
+            if not lib.machine_map(handle, buffer, size, bool(zero), tag):
                 raise MemoryError(f"the host cannot map {size} bytes for {name!r}")
+            buffer.size, buffer.name, buffer.pe, buffer._memory = size, name, pe, self
+            buffers.append(buffer)
             self._used[pe] += size
             self._ever_allocated += size
-        buffers = [
-            Buffer.at(base + offset, size, name, pe=pe, _memory=self)
-            for pe, base in zip(pes, bases, strict=True)
-        ]
         self._live[offset] = buffers
         return buffers
 
     def free(self, buffer: Buffer) -> None:
         """Frees the buffer, and those that were allocated with it."""
         machine = self._machine
-        offset = (buffer - self._base) % self._span
+        offset = buffer - self._base & self._mask
         buffers = self._live.get(offset, ())
         if not any(live is buffer for live in buffers):
             raise ValueError(f"{buffer!r} is not a live allocation of this machine; was it freed before?")
@@ -145,3 +144,4 @@ class Memory:
     def close(self) -> None:
         self.arena.offer(self._ever_allocated)
         del self.arena
+        self._live.clear()

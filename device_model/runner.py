@@ -18,12 +18,7 @@ if TYPE_CHECKING:
     from .seats import Seat
     from .vector_core import Core
 
-_RESUME, _VECTOR, _LAUNCH_DONE, _CHOOSE = (
-    lib.NEXT_RESUME,
-    lib.NEXT_VECTOR,
-    lib.NEXT_LAUNCH_DONE,
-    lib.NEXT_CHOOSE,
-)
+_VECTOR, _LAUNCH_DONE, _CHOOSE = lib.NEXT_VECTOR, lib.NEXT_LAUNCH_DONE, lib.NEXT_CHOOSE
 _RUN_AGAIN = lib.NEXT_RUN_AGAIN
 _run, _step_task = lib.machine_run, lib.machine_step
 
@@ -50,10 +45,11 @@ class Runner:
         self._streams_of: dict[int, list[Stream]] = {}
         self.cores: dict[int, Core] = {}
         self.seats: dict[int, Seat] = {}
-        """Like `cores`, by actor id; but only of launches that have started."""
+        """Of the launches that have started, by the event that resumes each."""
         self.hub = getcurrent()
         self.running = False
         self.scheduler: Scheduler | None = None
+        self._lost = machine.faults.lost
         self._handle, self._ready = machine.handle, machine.memory.arena.ready
 
     def stream(self, pe: int, number: int) -> Stream:
@@ -62,9 +58,11 @@ class Runner:
             insort(self._streams_of.setdefault(pe, []), stream, key=lambda stream: stream.number)
         return self.streams[pe, number]
 
-    def busy(self, streams: Iterable[Stream]) -> list[Stream]:
-        lost = self._machine.faults.lost
-        return [stream for stream in streams if stream.launches and stream.pe not in lost]
+    def busy(self, streams: Iterable[Stream]) -> bool:
+        for stream in streams:  # noqa: SIM110 - any() takes three times as long
+            if stream.launches and stream.pe not in self._lost:
+                return True
+        return False
 
     def join(self, pe: int) -> None:
         """What a host access does first: it waits for that device's launches alone."""
@@ -81,12 +79,12 @@ class Runner:
         machine.host_handle()
         self.hub, self.running = getcurrent(), True
         try:
-            event = self._loop(awaited, drain)
-            if event == lib.NEXT_IDLE and self.busy(awaited):
+            event, unfinished = self._loop(awaited, drain), self.busy(awaited)
+            if event == lib.NEXT_IDLE and unfinished:
                 machine.reporter.note_hang()
             elif not self.busy(self.streams.values()):
-                lib.machine_audit_rings(machine.handle)
-            if event == lib.NEXT_FAULT or self.busy(awaited):
+                lib.machine_audit_rings(self._handle)
+            if event == lib.NEXT_FAULT or unfinished:
                 self.give_up()
         except BaseException as error:
             self.give_up()
@@ -101,13 +99,12 @@ class Runner:
         handle, seats = self._handle, self.seats
         for stream in self.streams.values():
             stream.start()
-        waiting = len(self.busy(awaited))
-        if not waiting and not drain:
+        if not drain and not self.busy(awaited):
             return int(lib.NEXT_CONTINUE)
         event = self.settle(_run(handle))
         while True:
-            if event & 7 == _RESUME:
-                event = self.settle(seats[event >> 3].switch())
+            if event in seats:
+                event = self.settle(seats[event].switch())
             elif event & 7 == _LAUNCH_DONE:
                 stream = self.streams[self.cores[event >> 3].actor[:2]]
                 stream.end()
@@ -120,20 +117,20 @@ class Runner:
 
     def settle(self, event: int) -> int:
         """Does vector arithmetic and asks the scheduler, which need no change of greenlet."""
-        while True:
-            what = event & 7
-            if what == _CHOOSE:
+        while event not in self.seats:
+            if event & 7 == _CHOOSE:
                 task = self.scheduler.pick(self._ready[: event >> 3].tolist())  # type: ignore[union-attr]
                 event = _step_task(self._handle, task, -1)
                 if event < 0:
                     event = self._step_variant(task, -event)
-            elif what == _VECTOR:
+            elif event & 7 == _VECTOR:
                 _compute(self.cores[event >> 3])
                 event = _run(self._handle)
             elif event == _RUN_AGAIN:
                 event = _run(self._handle)
             else:
-                return event
+                break
+        return event
 
     def _step_variant(self, task: int, variants: int) -> int:
         assert self.scheduler is not None

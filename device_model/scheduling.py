@@ -7,8 +7,12 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Protocol
 
+from ._core import ffi, lib
+
 if TYPE_CHECKING:
     from .machine import Machine
+
+_uncleared = ffi.new_allocator(should_clear_after_alloc=False)
 
 
 class Scheduler(Protocol):
@@ -24,6 +28,23 @@ class Scheduler(Protocol):
         then each of its blocks alone. For a write-back or an eviction it is the line. For S it is whether a
         poll takes an older value that satisfies it (0) or passes over it (1).
         """
+
+
+class Ranked:
+    """A base for schedulers that mostly pick the ready task of highest priority, and then no eviction.
+
+    A machine makes those choices unasked, and counts them in `ranking.steps`. It calls `pick` when a ready
+    task has no priority or the best one has variants, and from step `ranking.ask_at` on.
+    """
+
+    def __init__(self) -> None:
+        self.ranking = ranking = _uncleared("Ranking *")
+        ranking.steps = ranking.ask_at = ranking.count = 0
+        self.priorities: dict[int, float] = {}
+
+    def rank(self, task: int, priority: float) -> None:
+        self.priorities[task] = priority
+        lib.ranking_set(self.ranking, task, priority)
 
 
 class Supervisor(Protocol):

@@ -27,6 +27,7 @@ _starts = [0, 1]
 _resolvers: list[Callable[[int], Location]] = [lambda offset: NOWHERE]
 _start_of_code: dict[int, int] = {}  # by id, which hashes faster than the code; 0 for library code
 _known_code: list[CodeType] = []  # keeps those ids in use
+_latest: tuple[CodeType | None, int] = None, 0  # calls come in runs from one function
 _library_modules = [f"{__package__}."]
 
 
@@ -62,14 +63,21 @@ def _register(frame: FrameType) -> int:
     return start
 
 
-def caller_site() -> int:
-    """Where user code called the function that calls this one."""
-    frame: FrameType | None = _getframe(2)
+def _site_from(frame: FrameType | None) -> int:
+    global _latest
     while frame:
-        start = _start_of_code.get(id(frame.f_code))
-        if start is None:
+        try:
+            start = _start_of_code[id(frame.f_code)]
+        except KeyError:
             start = _register(frame)
         if start:
+            _latest = frame.f_code, start
             return start + frame.f_lasti
         frame = frame.f_back
     return 0
+
+
+def caller_site() -> int:
+    """Where user code called the function that calls this one."""
+    frame, (code, start) = _getframe(2), _latest
+    return start + frame.f_lasti if frame.f_code is code else _site_from(frame)

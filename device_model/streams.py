@@ -41,8 +41,8 @@ class Stream:
             self.cores.append(core := machine.core_class(machine, actor, lib.stream_core(self.handle, index)))
             machine.runner.cores[core.actor_id] = core
         for core in self.cores[:count]:
-            core.count, core.site, core.scratchpad = count, 0, {}
-            machine.runner.seats[core.actor_id] = Seat.take(core, kernel, args, site)
+            core.count, core.site = count, 0
+            machine.runner.seats[core.own_turn] = Seat.take(core, kernel, args, site)
             self.running.append(core)
         lib.launch_start(handle)
 
@@ -52,4 +52,4 @@ class Stream:
         running, self.running = self.running, []
         for core in running:
             core.forget_work()
-            self._machine.runner.seats.pop(core.actor_id).vacate()
+            self._machine.runner.seats.pop(core.own_turn).vacate()

@@ -7,24 +7,7 @@ from collections.abc import Callable
 from operator import index
 from typing import TYPE_CHECKING, Any
 
-from ._core import ffi, lib
-from ._core.lib import (  # the frequent calls, spared a lookup each
-    core_copy,
-    core_dcci,
-    core_fence,
-    core_load,
-    core_pipe_barrier,
-    core_poll_accept,
-    core_poll_ages,
-    core_poll_begin,
-    core_poll_value,
-    core_poll_wait,
-    core_set_flag,
-    core_store,
-    core_sync,
-    core_vector,
-    core_wait_flag,
-)
+from ._core import lib
 from .actors import BARRIERS, EVENTS, PIPES, Actor
 from .buffers import LocalBuffer, as_bytes
 from .counters import Counters
@@ -34,13 +17,24 @@ from .sites import caller_site
 if TYPE_CHECKING:
     from .machine import Machine
 
+# The frequent calls, spared a lookup each.
+core_load, core_store, core_dcci, core_copy = lib.core_load, lib.core_store, lib.core_dcci, lib.core_copy
+core_set_flag, core_wait_flag, core_sync = lib.core_set_flag, lib.core_wait_flag, lib.core_sync
+core_vector, core_pipe_barrier, core_fence = lib.core_vector, lib.core_pipe_barrier, lib.core_fence
+core_poll_begin, core_poll_wait, core_poll_value = (
+    lib.core_poll_begin,
+    lib.core_poll_wait,
+    lib.core_poll_value,
+)
+core_poll_oldest, core_poll_accept = lib.core_poll_oldest, lib.core_poll_accept
+
 _BARRIERS = {pipe: number for number, pipe in enumerate(BARRIERS)}
 _EVENTS = {name: {id: number + id for id in range(lib.EVENT_IDS)} for name, number in EVENTS.items()}
 _REFUSALS = {
     lib.REFUSED_SHAPE: "a size, row count or stride is out of range: loads, stores and polls need at least "
     "one byte, nothing may be negative, and a copy's destination rows must not overlap",
-    lib.REFUSED_DIRECTION: "a copy goes from global memory to this core's UB or the other way; "
-    "use vector() within UB, and stage through UB or use SDMA within global memory",
+    lib.REFUSED_DIRECTION: "a copy has this core's UB on at least one side; "
+    "within global memory, stage through UB or use SDMA",
     lib.REFUSED_NEEDS_GM: "flushes, polls, flag reads and atomic adds work on global memory, not on UB",
     lib.REFUSED_ALIGNMENT: "an atomic add needs an address that is a multiple of its size",
 }
@@ -80,7 +74,7 @@ class Core:
         self.vector_work: deque[tuple[Callable[..., Any], Any, tuple[Any, ...], int]] = deque()
         self._until: Callable[[bytes], Any] | None = None
         self._footprints = Footprints(self.ub)
-        self._own_turn = _NEXT_RESUME | self.actor_id << _NEXT_BITS
+        self.own_turn = _NEXT_RESUME | self.actor_id << _NEXT_BITS
         self._answer, self._runner = arena.bytes, machine.runner
 
     def __repr__(self) -> str:
@@ -88,35 +82,36 @@ class Core:
 
     def detach(self) -> None:
         """When the machine closes: a core that is kept must neither work nor keep the memory mapped."""
-        self.handle = ffi.NULL
+        self.handle = 0
         self._footprints.forget()
         self.ub.detach()
 
     def pause(self, event: int) -> None:
         """Hands a nonzero result of the C core to the scheduler, and returns when this core's turn comes."""
         runner = self._runner
-        if event & _NEXT_MASK != _NEXT_RESUME:
-            if event & _NEXT_MASK == _NEXT_REFUSED:
-                raise self._refusal(event >> _NEXT_BITS)
+        if event not in runner.seats:
             try:
                 event = runner.settle(event)
             except BaseException as error:
                 runner.hub.throw(type(error), error, error.__traceback__)  # not this kernel's to catch
-        if event == self._own_turn:
-            return
-        if event & _NEXT_MASK == _NEXT_RESUME:
-            runner.seats[event >> _NEXT_BITS].switch()
-        else:
-            runner.hub.switch(event)
+            if event == self.own_turn:
+                return
+            if event not in runner.seats:
+                if event & _NEXT_MASK == _NEXT_REFUSED:
+                    raise self._refusal(event >> _NEXT_BITS)
+                runner.hub.switch(event)
+                return
+        runner.seats[event].switch()
 
     def _refusal(self, reason: int) -> Exception:
         if reason != lib.REFUSED_NOT_RUNNING:
             return ValueError(_REFUSALS[reason])
-        return RuntimeError(f"{self.actor} works only in its own kernel, and not in a vector or poll function")
+        return RuntimeError(f"{self.actor} works only in its own kernel, not in a vector or poll function")
 
     def forget_work(self) -> None:
         """When its launch ends, finished or not."""
         self.vector_work.clear()
+        self.scratchpad.clear()
         self._until = None
 
     def finish(self) -> int:
@@ -172,7 +167,7 @@ class Core:
         src_stride: int | None = None,
         flags: bool = False,
     ) -> None:
-        """Copies `rows` pieces of n bytes: global memory to UB on MTE2, UB to global memory on MTE3.
+        """Copies `rows` pieces of n bytes: global memory to UB on MTE2, back on MTE3, within UB on V.
 
         Strides run from start to start and default to n. `flags=True` declares a read of flags.
         """
@@ -252,21 +247,20 @@ class Core:
             self.pause(event)  # does not return
         if exact:
             lib.core_poll_exact(handle)
+        answer = self._answer
         try:
-            core_poll_value(handle, 0)
-            while not until(seen := self._answer[:n]):
+            while not until(seen := answer[:n]):
                 self._until = until
                 if event := core_poll_wait(handle):
                     self.pause(event)
                 core_poll_value(handle, 0)
-            age = core_poll_ages(handle)
+            age = core_poll_oldest(handle)
             while age:
-                core_poll_value(handle, age)
-                older = self._answer[:n]
-                if until(older) and (older == seen or self._runner.sees_older(self)):
+                if until(older := answer[:n]) and (older == seen or self._runner.sees_older(self)):
                     seen = older
                     break
-                age -= 1
+                if age := age - 1:
+                    core_poll_value(handle, age)
         except Exception:
             core_poll_accept(handle, -1)
             raise
@@ -276,7 +270,7 @@ class Core:
 
     def missed_value(self, n: int) -> bytes | None:
         """At a hang in `poll`: a value that would have ended the wait, but was overwritten first."""
-        for age in range(1, core_poll_ages(self.handle) + 1 if self._until else 0):
+        for age in range(1, lib.core_poll_ages(self.handle) + 1 if self._until else 0):
             core_poll_value(self.handle, age)
             if self._until and self._until(value := bytes(self._answer[:n])):
                 return value

@@ -1,6 +1,8 @@
 """A kernel's arguments on one rank: constants that the host works out, and addresses."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, cached_property
 
 from ..driver import World
 from .attributes import FULL_MESH, Attributes
@@ -66,6 +68,17 @@ class Job(Tiling):
     tensors: Tensors
     half: Half
     workspace: int
+
+    @cached_property
+    def section_for(self) -> Callable[[int], int]:
+        """The address of the section that this rank fills for a target."""
+        topology, source, layout, data = self.topology, self.rank, self.layout, self.half.data
+
+        def address(target: int) -> int:
+            rank, local = topology.place(target)
+            return data[rank] + layout.section(topology.section(source, rank, local))
+
+        return cache(address)
 
 
 def tile(inputs: Inputs, cores: int, ub_bytes: int, *, combining: bool) -> list[Tiling]:

@@ -13,8 +13,10 @@ _TAIL_AT = CHANNEL_INFO.field("sq_tail").bit_offset // 8
 _TAIL_END = _TAIL_AT + WORD.size
 _HEADER = sqe.LAYOUTS["header_v1"]  # v2 keeps its stream id and task id in the same place
 _IDS_AT, _IDS_END = _HEADER.field("rt_streamid").bit_offset // 8, _HEADER.field("task_id").end // 8
-_NUMBERED = struct.Struct(f"<{_IDS_AT}sHH{_SQE_SIZE - _IDS_END}s")
+_number = struct.Struct(f"<{_IDS_AT}sHH{_SQE_SIZE - _IDS_END}s").pack
+_AFTER_IDS = slice(_IDS_END, None)
 _TOKEN = struct.Struct("<Q")
+_pack_word, _unpack_word, _pack_token, _unpack_token = WORD.pack, WORD.unpack, _TOKEN.pack, _TOKEN.unpack
 _TOKEN_AT = 8  # SHMEM's quiet uses the first word of the same line, and expects to find it 0
 
 
@@ -39,6 +41,7 @@ class Channel:
         self.done_flag = workspace_address + workspace.done_flag_at(number)
         self._flag_entry = sqe.copy(gen=self.generation, src=self.send_flag, dst=self.done_flag, length=LINE)
         self._token = b""
+        self._sent_token, self._done_token = self.send_flag + _TOKEN_AT, self.done_flag + _TOKEN_AT
         # `_room` slots are known to be free from `_posted_tail` on.
         self._posted_tail, self._room = -1, 0
         self.shared = False
@@ -54,7 +57,7 @@ class Channel:
     def load_tail(self) -> int:
         core = self._core
         core.dcci(self.tail_address)  # another core, or a DMA, may have stored the tail since we cached it
-        tail: int = WORD.unpack(core.load(self.tail_address, 4))[0]
+        tail: int = _unpack_word(core.load(self.tail_address, 4))[0]
         return tail
 
     def wait_for_room(self, tail: int, slots: int) -> int:
@@ -63,7 +66,7 @@ class Channel:
             raise ValueError(f"a ring of depth {self.sq_depth} never has room for {slots} entries")
 
         def room(head: bytes) -> int:
-            return (int.from_bytes(head, "little") - tail - 1) % self.sq_depth
+            return (_unpack_word(head)[0] - tail - 1) % self.sq_depth  # type: ignore[no-any-return]
 
         return room(self._core.poll(self.head_address, WORD.size, lambda head: room(head) >= slots))
 
@@ -72,28 +75,30 @@ class Channel:
         if len(entry) != _SQE_SIZE:
             raise ValueError(f"an SQE has {_SQE_SIZE} bytes, not {len(entry)}")
         slot %= self.sq_depth
-        numbered = _NUMBERED.pack(entry, self.stream_id, (slot - self.sq_head) & 0xFFFF, entry[_IDS_END:])
-        self._core.store(self.sq_base + _SQE_SIZE * slot, numbered)
+        self._core.store(
+            self.sq_base + _SQE_SIZE * slot,
+            _number(entry, self.stream_id, slot - self.sq_head & 0xFFFF, entry[_AFTER_IDS]),
+        )
         return (slot + 1) % self.sq_depth
 
     def flush(self, first: int, count: int = 1) -> None:
         """Gets the slots into memory, where the engine reads them."""
         core, first = self._core, first % self.sq_depth
-        if (wrapped := first + count - self.sq_depth) > 0:
-            core.dcci(self.sq_base, wrapped * _SQE_SIZE)
-            count -= wrapped
+        if first + count > self.sq_depth:
+            core.dcci(self.sq_base, (first + count - self.sq_depth) * _SQE_SIZE)
+            count = self.sq_depth - first
         core.dcci(self.sq_base + _SQE_SIZE * first, count * _SQE_SIZE)
         core.pipe_barrier()  # the entries' sources may still be on their way out of UB
         core.fence()  # sources disagree on whether the barrier alone completes the flush
 
     def ring(self, tail: int) -> None:
         """Publishes every slot before `tail`."""
-        self._core.store(self.doorbell_address, WORD.pack(tail % self.sq_depth))
+        self._core.store(self.doorbell_address, _pack_word(tail % self.sq_depth))
         self._unquieted.add(self.number)
 
     def store_tail(self, tail: int) -> None:
         core = self._core
-        core.store(self.tail_address, WORD.pack(tail % self.sq_depth))
+        core.store(self.tail_address, _pack_word(tail % self.sq_depth))
         core.dcci(self.tail_address)  # for the core that uses this channel next
 
     def post(self, entries: Sequence[bytes]) -> None:
@@ -117,13 +122,13 @@ class Channel:
 
     def post_flag(self) -> None:
         """Posts a copy of a new token to the done flag, which the engine makes after all earlier ones."""
-        core, address = self._core, self.send_flag + _TOKEN_AT
-        self._token = _TOKEN.pack(_TOKEN.unpack(core.load(address, 8))[0] + 1)
+        core, address = self._core, self._sent_token
+        self._token = _pack_token(_unpack_token(core.load(address, 8))[0] + 1)
         core.store(address, self._token)
         core.dcci(address)  # the engine reads memory; the post's barrier completes this flush too
         self.post((self._flag_entry,))
 
     def await_flag(self) -> None:
         """A token is never used twice, so the flag needs no clearing and a late one fools nobody."""
-        self._core.poll(self.done_flag + _TOKEN_AT, 8, self._token.__eq__)
+        self._core.poll(self._done_token, 8, self._token.__eq__)
         self._unquieted.discard(self.number)

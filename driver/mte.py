@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from ..device_model import Core
 from ..device_model.buffers import as_bytes
+from ..device_model.sites import caller_site
 from .sdma import check_size
 
 _BLOCK = 512
@@ -64,12 +65,17 @@ class Mte:
         core, target, data = self._core, self._on(pe, dst), bytes(as_bytes(data))
         if not 0 < len(data) <= _WORD_AREA:
             raise ValueError(f"a word has 1 to {_WORD_AREA} bytes, not {len(data)}")
-        core.store(self._word, data)
-        core.sync("S_MTE3", self._event)  # a scalar write to UB is not ordered before a copy by itself
-        core.copy(target, self._word, len(data))
-        core.sync("MTE3_S", self._event)  # the next call stores to the same word
-        if core.machine.profile.remote_write_needs_fence:
-            core.fence()  # the next call may write the same word
+        outer = core.site
+        core.site = outer or caller_site()
+        try:
+            core.store(self._word, data)
+            core.sync("S_MTE3", self._event)  # a scalar write to UB is not ordered before a copy by itself
+            core.copy(target, self._word, len(data))
+            core.sync("MTE3_S", self._event)  # the next call stores to the same word
+            if core.machine.profile.remote_write_needs_fence:
+                core.fence()  # the next call may write the same word
+        finally:
+            core.site = outer
 
     def quiet(self) -> None:
         self._core.pipe_barrier()

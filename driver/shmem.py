@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import struct
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal
 
@@ -23,18 +24,20 @@ _COMPARISONS = {
     "<=": operator.le,
     "<": operator.lt,
 }
+_WORDS = {4: struct.Struct("<i"), 8: struct.Struct("<q")}
 _COUNTER_BYTES = 8
 
 
 def _signed(word: bytes) -> int:
-    return int.from_bytes(word, "little", signed=True)
+    value: int = _WORDS[len(word)].unpack(word)[0]
+    return value
 
 
 def _word(value: int, n: int) -> bytes:
-    value, n = operator.index(value), operator.index(n)
-    if n not in (4, 8) or not -(1 << 8 * n - 1) <= value < 1 << 8 * n - 1:
-        raise ValueError(f"a signal is a signed number of 4 or 8 bytes; {value} is not one of {n}")
-    return value.to_bytes(n, "little", signed=True)
+    try:
+        return _WORDS[operator.index(n)].pack(operator.index(value))
+    except (KeyError, struct.error):
+        raise ValueError(f"a signal is a signed number of 4 or 8 bytes; {value} is not one of {n}") from None
 
 
 class Shmem:
@@ -74,10 +77,10 @@ class Shmem:
         """Blocks until this PE's word compares so with `value`, as in `wait(flag, ">=", 3)`. Returns it."""
         if compare not in _COMPARISONS:
             raise ValueError(f"unknown comparison {compare!r}; choose from {' '.join(_COMPARISONS)}")
-        holds, wanted = _COMPARISONS[compare], _signed(_word(value, n))
-        return _signed(
-            self._core.poll(addr, n, lambda word: holds(_signed(word), wanted), exact=compare == "==")
-        )
+        holds, wanted = _COMPARISONS[compare], _word(value, n)
+        if compare == "==":
+            return _signed(self._core.poll(addr, n, wanted.__eq__, exact=True))
+        return _signed(self._core.poll(addr, n, lambda word: holds(_signed(word), value)))
 
     def barrier_all(self) -> None:
         """Every core of the launch on every PE meets here. It drains pipes, but no SDMA queue or cache."""

@@ -11,6 +11,12 @@ class SymmetricBuffer(Span):
 
     _buffers: Sequence[Buffer]
 
+    @classmethod
+    def of(cls, address: int, buffers: Sequence[Buffer]) -> "SymmetricBuffer":
+        symmetric = cls(address)
+        symmetric.size, symmetric.name, symmetric._buffers = buffers[0].size, buffers[0].name, buffers
+        return symmetric
+
     def __getitem__(self, pe: int) -> Buffer:
         if not 0 <= pe < len(self._buffers):
             raise IndexError(f"PE {pe} does not exist; this world has PEs 0 to {len(self._buffers) - 1}")

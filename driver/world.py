@@ -46,9 +46,7 @@ class World:
         """Memory on every PE. Unless `zero` is set it is poisoned, and reading it first is a finding."""
         memory = self.machine.memory
         buffers = memory.allocate(size, range(self.pes), name, zero)
-        return SymmetricBuffer.at(
-            memory.symmetric(buffers[0]), buffers[0].size, buffers[0].name, _buffers=buffers
-        )
+        return SymmetricBuffer.of(memory.symmetric(buffers[0]), buffers)
 
     def free(self, buffer: SymmetricBuffer) -> None:
         """Waits for all launches, and frees the buffer on every PE."""
@@ -94,8 +92,9 @@ class World:
                     f"{core.actor} cannot have {queues} queue(s) from channel {first} on: "
                     f"a device has channels 0 to {self.profile.channels - 1}"
                 )
-            channels = [self._channel(core, number) for number in range(first, first + queues)]
-            for own in channels:
+            channels = []
+            for number in range(first, first + queues):
+                channels.append(own := self._channel(core, number))
                 own.shared |= channel is not None
             core.scratchpad[key] = Sdma(core, channels)
         return core.scratchpad[key]  # type: ignore[no-any-return]
@@ -116,6 +115,8 @@ class World:
     ) -> Mte:
         """The core's MTE driver. The options replace the world's setting; `scratch` is an address in UB."""
         self._check_own(core)
+        if scratch is scratch_bytes is event_id is None:
+            return Mte(core, self._scratch)
         offset, size, event = self._scratch
         chosen = Scratch(
             offset if scratch is None else scratch - core.ub,

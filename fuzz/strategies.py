@@ -7,7 +7,8 @@ from collections.abc import Callable
 from math import inf
 from random import Random
 
-from .tasks import ACTOR, ROLE, TURNS, ByTask, Role, in_turn
+from ..device_model.scheduling import Ranked
+from .tasks import ACTOR, ROLE, TURNS, ByTask, Role, in_turn, next_turn
 
 
 class Extreme:
@@ -41,7 +42,7 @@ class _Drawing:
         return int(variants * self._random()) if self._random() < self._odds_of_variant else 0
 
 
-class Pct(_Drawing):
+class Pct(_Drawing, Ranked):
     """Probabilistic concurrency testing (Burckhardt et al., 2010): the ready task of highest priority runs,
     and at up to three of the `horizon` steps it drops to the bottom.
 
@@ -51,46 +52,64 @@ class Pct(_Drawing):
     """
 
     def __init__(self, seed: int, horizon: int) -> None:
-        super().__init__(seed)
+        _Drawing.__init__(self, seed)
+        Ranked.__init__(self)
         random = self._random
-        by_actor = ByTask(lambda _: random())
-        weight = 8 if random() < 0.5 else 0
-
-        def priority(task: int) -> float:
-            return -inf if ROLE[task] == "eviction" else weight * by_actor[ACTOR[task]] + random()
-
-        self._priorities = ByTask(priority)
-        self._priority = self._priorities.__getitem__
+        self._by_actor: dict[int, float] = {}
+        self._weight = 8 if random() < 0.5 else 0
         self._drops = {1 + int(horizon * random()) for _ in range(int(4 * random()))}
         self._longest_calm = max(4, horizon / (2, 8)[random() < 0.5]) if self._evicts else inf
         self._evicts_at = self._longest_calm * (1 - random())
-        self._steps = 0
 
     def pick(self, ready: list[int]) -> int:
-        self._steps = step = self._steps + 1
-        if step & TURNS == TURNS:
-            return in_turn(ready, step)
-        if step >= self._evicts_at and (eviction := self._eviction(ready)):
-            return eviction
-        task = max(ready, key=self._priority)
-        if step in self._drops:
-            self._priorities[task] = -step
+        ranking = self.ranking
+        ranking.steps = step = ranking.steps + 1
+        if step < ranking.ask_at:
+            return self._highest(ready)
+        task = self._exception(ready, step)
+        ranking.ask_at = min(self._evicts_at, next_turn(step), *filter(step.__lt__, self._drops))
         return task
 
-    def _eviction(self, ready: list[int]) -> int | None:
-        self._evicts_at = self._steps + self._longest_calm * self._random()
+    def _highest(self, ready: list[int]) -> int:
+        priorities = self.priorities
+        for task in ready:
+            if task not in priorities:
+                self._draw_priority(task)
+        return max(ready, key=priorities.__getitem__)
+
+    def _draw_priority(self, task: int) -> None:
+        if ROLE[task] == "eviction":
+            self.priorities[task] = -inf
+            return
+        if (actor := ACTOR[task]) not in self._by_actor:
+            self._by_actor[actor] = self._weight * self._random()
+        self.rank(task, self._by_actor[actor] + self._random())
+
+    def _exception(self, ready: list[int], step: int) -> int:
+        if step & TURNS == TURNS:
+            return in_turn(ready, step)
+        if step >= self._evicts_at and (eviction := self._eviction(ready, step)):
+            return eviction
+        task = self._highest(ready)
+        if step in self._drops:
+            self.rank(task, -step)
+        return task
+
+    def _eviction(self, ready: list[int], step: int) -> int | None:
+        self._evicts_at = step + self._longest_calm * self._random()
         if not (evictions := [task for task in ready if ROLE[task] == "eviction"]):
             return None
         eviction = evictions[int(len(evictions) * self._random())]
         if self._random() < 0.7:
-            own = [task for task in ready if ACTOR[task] == ACTOR[eviction] and task != eviction]
-            self._priorities.update(dict.fromkeys(own, -self._steps))
+            for task in ready:
+                if ACTOR[task] == ACTOR[eviction] and task != eviction:
+                    self.rank(task, -step)
         return eviction
 
     def draw(self, task: int, variants: int) -> int:
         variant = super().draw(task, variants)
         if variant and ROLE[task] != "eviction" and self._random() < 0.5:
-            self._priorities[task] = -self._steps
+            self.rank(task, -self.ranking.steps)
         return variant
 
 

@@ -34,6 +34,11 @@ _PLAIN_RANK = ByTask(lambda task: ("hardware", "code", "eviction").index(ROLE[ta
 TURNS = 0x3800
 
 
+def next_turn(step: int) -> int:
+    """The first step after this one at which tasks take turns."""
+    return max(step + 1, (step + 1) & ~0x3FFF | TURNS)
+
+
 def in_turn(ready: list[int], step: int) -> int:
     required = [task for task in ready if ROLE[task] != "eviction"] or ready
     return required[(step * 2654435761 >> 16) % len(required)]

@@ -107,12 +107,18 @@ typedef struct { OpInfo waiting[PIPES]; _Bool spinning; } CoreInfo;
 typedef struct { uint64_t polls, dmas, events, vectors, sqes, doorbells, dma_bytes, sdma_bytes; } Counters;
 typedef struct { int what, task; uint64_t step, address, extent, other; OpInfo op; } JournalEntry;
 
+/* A scheduler's standing order: before its step `ask_at`, the ready task of highest priority moves. */
+enum { MOST_RANKS = 4096 };
+typedef struct { int task; double priority; } Rank;
+typedef struct { int64_t steps; double ask_at; int count; Rank rank[MOST_RANKS]; } Ranking;
+
 /* What Python reads and sets without a call. */
 typedef struct {
     char *bytes; /* what the latest load or poll gave; as long as any region */
     int *ready;  /* NEXT_CHOOSE's argument counts them */
     uint64_t steps, errors, step_limit;
     _Bool external_scheduler;
+    Ranking *ranking;
     int findings, journal_mask;
     FindingInfo *finding;
     size_t journal_length;
@@ -137,6 +143,7 @@ void machine_audit_completions(Machine *m);
 
 int machine_run(Machine *m);
 int machine_step(Machine *m, int task, int variant);
+void ranking_set(Ranking *ranking, int task, double priority);
 
 _Bool host_read(Machine *m, int64_t site, uint64_t address, uint64_t length);
 _Bool host_write(Machine *m, int64_t site, uint64_t address, const char *data, uint64_t length);
@@ -183,7 +190,8 @@ int core_poll_begin(Core *c, int64_t site, int64_t address, int64_t length);
 void core_poll_exact(Core *c); /* no other value would do, so it must stay until it has been seen */
 int core_poll_wait(Core *c);
 int core_poll_ages(Core *c);
-void core_poll_value(Core *c, int age); /* into the port's bytes */
+void core_poll_value(Core *c, int age); /* into the port's bytes, where a poll begins with age 0 */
+int core_poll_oldest(Core *c);          /* the greatest age, with its value */
 int core_poll_accept(Core *c, int age);
 
 /* For native kernels. */

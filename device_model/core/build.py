@@ -1,6 +1,7 @@
 """The cffi recipe for the model's C core. setup.py runs it before sqekit is installed."""
 
 import importlib
+import re
 import sys
 from pathlib import Path
 
@@ -32,11 +33,15 @@ SHORT_CALLS = "".join(
     ]
 )
 
+# It converts an integer several times as fast as a pointer, so Python holds these two handles as addresses.
+API = re.sub(r"\b(Machine|Core) \*", "int64_t ", (HERE / "api.h").read_text(encoding="utf-8"))
+HANDLES_AS_INTEGERS = '#pragma GCC diagnostic ignored "-Wint-conversion"\n'
+
 builder = FFI()
-builder.cdef((HERE / "api.h").read_text(encoding="utf-8"))
+builder.cdef(API)
 builder.set_source(
     "sqekit.device_model._core",
-    f'{SHORT_CALLS}{generated_declarations()}\n#include "unit.c"\n',
+    f'{SHORT_CALLS}{generated_declarations()}\n#include "unit.c"\n{HANDLES_AS_INTEGERS}',
     include_dirs=[str(HERE)],
     libraries=["m"],
     extra_compile_args=["-std=gnu11", "-O3", "-fno-strict-aliasing", "-fno-semantic-interposition"],

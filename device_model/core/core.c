@@ -165,24 +165,30 @@ int core_copy(Core *c, int64_t site, int64_t target, int64_t source, int64_t len
     if (!length || !rows)
         return NEXT_CONTINUE;
     Machine *m = c->m;
-    int pipe = region_holds(c->ub, source) ? LANE_MTE3 : LANE_MTE2;
-    Op *op = core_op(c, pipe == LANE_MTE2 ? OP_COPY_IN : OP_COPY_OUT, site, pipe);
+    bool from_ub = region_holds(c->ub, resolve(m, c->device, source));
+    bool to_ub = region_holds(c->ub, resolve(m, c->device, target));
+    int pipe = !from_ub ? LANE_MTE2 : to_ub ? LANE_V : LANE_MTE3;
+    Op *op = core_op(c, !from_ub ? OP_COPY_IN : to_ub ? OP_VECTOR : OP_COPY_OUT, site, pipe);
     op->info.source = (Span){source, length, rows > 1 ? source_stride : length, rows};
     op->info.target = (Span){target, length, rows > 1 ? target_stride : length, rows};
     op->info.flags = flags;
     if (!(op->source = reach(c, op, &op->info.source, false)) || !(op->target = reach(c, op, &op->info.target, true)))
         return conclude(c, op);
-    if ((op->source == c->ub) == (op->target == c->ub))
+    if (!from_ub && !to_ub)
         return refuse(c, op, REFUSED_DIRECTION);
-    if (flags && pipe == LANE_MTE3)
+    if (flags && from_ub)
         return refuse(c, op, REFUSED_NEEDS_GM);
-    c->counters.dmas++;
-    c->counters.dma_bytes += length * rows;
+    if (pipe == LANE_V) {
+        c->counters.vectors++;
+    } else {
+        c->counters.dmas++;
+        c->counters.dma_bytes += length * rows;
+    }
     c->counters.polls += flags && !c->polling;
     c->polling |= flags;
     if (pipe == LANE_MTE2)
         spin_note_read(c, op, op->source);
-    else if (m->config.small_copy_sync && length * rows <= SMALL_COPY_BYTES)
+    else if (pipe == LANE_MTE3 && m->config.small_copy_sync && length * rows <= SMALL_COPY_BYTES)
         c->waiting = op_hold(op);
     pipe_issue(c, pipe, op);
     return conclude(c, op);
@@ -219,6 +225,7 @@ int core_poll_begin(Core *c, int64_t site, int64_t address, int64_t length)
     c->counters.polls++;
     cache_land_range(c, span_hull(op->info.source));
     c->poll = op;
+    core_poll_value(c, 0);
     return NEXT_CONTINUE;
 }
 
@@ -250,6 +257,14 @@ int core_poll_wait(Core *c)
 int core_poll_ages(Core *c)
 {
     return c->poll ? flag_ages(c, c->poll) : 0;
+}
+
+int core_poll_oldest(Core *c)
+{
+    int age = core_poll_ages(c);
+    if (age)
+        core_poll_value(c, age);
+    return age;
 }
 
 static void poll_acquire(Core *c, int age)

@@ -37,7 +37,7 @@ Machine *machine_new(const Config *config, uint64_t arena, char *bytes, int *rea
 void machine_free(Machine *m)
 {
     EACH(queue, m->queues) {
-        memset(AT((*queue)->ring->info.base), 0, (*queue)->ring->info.size);
+        region_zero((*queue)->ring, (*queue)->slots.count * SQE_BYTES);
         memset(AT((*queue)->cq->info.base), 0, MIN((*queue)->cqes * m->config.cqe_bytes, (*queue)->cq->info.size));
     }
     for (int device = 0; device < m->config.devices; device++)

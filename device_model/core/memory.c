@@ -32,6 +32,18 @@ static bool discard_remainder(uint64_t base, uint64_t size)
            map_sparse(base + POISONED_BYTES, ALIGN_UP(size - POISONED_BYTES, HOST_PAGE_BYTES), MAP_FIXED) != MAP_FAILED;
 }
 
+/* For a region that is seldom used past `likely` bytes. Linux gives back untouched pages at almost no cost. */
+static void region_zero(const Region *region, uint64_t likely)
+{
+    uint64_t base = region->info.base, size = region->info.size;
+#ifdef __linux__
+    likely = ALIGN_UP(likely, sysconf(_SC_PAGESIZE));
+    if (likely < size && !madvise(AT(base + likely), size - likely, MADV_DONTNEED))
+        size = likely;
+#endif
+    memset(AT(base), 0, size);
+}
+
 static uint64_t device_base(Machine *m, int device)
 {
     return m->config.arena + device * m->config.device_span;
@@ -127,7 +139,7 @@ static Region *region_below(Device *device, uint64_t address)
     return count ? device->regions.item[count - 1] : NULL;
 }
 
-static Region *region_find(Machine *m, uint64_t address)
+static Region *region_search(Machine *m, uint64_t address)
 {
     uint64_t index = device_of(m, address);
     if (index >= (uint64_t)m->config.devices)
@@ -138,6 +150,14 @@ static Region *region_find(Machine *m, uint64_t address)
         region = region_below(&m->device[index], address);
     }
     return region_holds(region, address) ? region : NULL;
+}
+
+static inline Region *region_find(Machine *m, uint64_t address)
+{
+    Region **recent = &m->recent_region[(address / HOST_PAGE_BYTES * 0x9E3779B97F4A7C15u >> 32) % RECENT_REGIONS];
+    if (!region_holds(*recent, address) || (*recent)->info.freed)
+        *recent = region_search(m, address);
+    return *recent;
 }
 
 /* The one region that holds all of the span, or NULL after a finding. Only a core can reach its own UB. */

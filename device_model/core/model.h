@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "api.h"
 
@@ -97,7 +98,7 @@ typedef struct Past {
     uint16_t offset, length;
     uint8_t bytes[];
 } Past;
-/* The history of some bytes. Cells and blocks never change, so equal histories share one. */
+/* The history of some bytes. Cells never change, so equal histories share one. */
 typedef struct Cell {
     uint32_t references, marks;
     bool undefined, polled;
@@ -139,6 +140,7 @@ static Past *past_new(Machine *m, Cell *cell, const uint8_t *bytes, uint32_t off
 static void consult(Access *a, uint64_t address, uint32_t length);
 
 /* memory.c */
+enum { RECENT_REGIONS = 64 };
 typedef struct Queue Queue;
 struct Region {
     RegionInfo info;
@@ -187,11 +189,12 @@ static void sample(FindingInfo *finding, const uint8_t *seen, const uint8_t *int
 static AccessInfo describe(Op *op, Op *other, uint64_t address);
 static void journal(Machine *m, int what, const Op *op, Span span, uint64_t other);
 
-/* scheduler.c */
-typedef struct { int id, position; Core *core; Queue *queue; } Task;
+/* scheduler.c, choices.c */
+typedef struct { int id, position; Core *core; Queue *queue; int rank_hint; } Task;
 static void task_init(Task *task, int actor, int lane, Core *core, Queue *queue);
 static void task_set_ready(Machine *m, Task *task, bool ready);
 static int core_yield(Core *c);
+static int step_as_told(Machine *m);
 
 /* transfer.c */
 enum { WHOLE = 0, TORN_BYTES = 32 };
@@ -358,6 +361,7 @@ struct Machine {
     Port port;
     Pool pool;
     Device *device;
+    Region *recent_region[RECENT_REGIONS];
     VECTOR(Core *) cores;
     VECTOR(Queue *) queues;
     uint32_t lanes;

@@ -1,10 +1,25 @@
 /* Operations, lists of them, and the spans of bytes that they touch. */
 
+/* In pieces, which compile to plain stores. All at once is a string instruction that is slow to start. */
+static inline Op *op_blank(Machine *m)
+{
+    enum { PIECE = 64 };
+    char *bytes = pool_take(m, sizeof(Op));
+#pragma GCC unroll 16
+    for (size_t at = 0; at < sizeof(Op); at += PIECE)
+        memset(bytes + at, 0, MIN(PIECE, sizeof(Op) - at));
+    return (Op *)bytes;
+}
+
 static Op *op_new(Machine *m, int kind, int actor, int64_t site, const View *view, int lane)
 {
-    Op *op = pool_take(m, sizeof *op);
-    *op = (Op){.info = {.kind = kind, .actor = actor, .lane = lane, .site = site, .serial = ++m->serial},
-               .references = 1};
+    Op *op = op_blank(m);
+    op->references = 1;
+    op->info.kind = kind;
+    op->info.actor = actor;
+    op->info.lane = lane;
+    op->info.site = site;
+    op->info.serial = ++m->serial;
     view_copy(&op->view, view);
     op->issued = (Epoch){view->base, view->local[0]};
     op->done = (Epoch){view->base + lane, view->local[lane]};

@@ -160,7 +160,8 @@ static void check_vector(Core *c, Op *op)
 
 static int pipe_run(Core *c, int pipe, Op *op, uint64_t variant)
 {
-    if (pipe == LANE_V)
+    bool computes = pipe == LANE_V && !op->target;
+    if (computes)
         check_vector(c, op), op->landed = true;
     else
         transfer_land(c->m, c, op, variant);
@@ -169,7 +170,7 @@ static int pipe_run(Core *c, int pipe, Op *op, uint64_t variant)
         pipes_advance(c);
         core_update(c);
     }
-    return pipe == LANE_V ? NEXT(NEXT_VECTOR, c->actor) : NEXT_CONTINUE;
+    return computes ? NEXT(NEXT_VECTOR, c->actor) : NEXT_CONTINUE;
 }
 
 static int pipe_step(Core *c, int pipe, uint64_t variant)

@@ -133,39 +133,6 @@ static int step_at_random(Machine *m, Task *task)
     return pipe_run(c, lane, op, draws_split(m) ? draw(m, transfer_variants(m, op)) : WHOLE);
 }
 
-static void offer(int *offered, int count, int id)
-{
-    for (; count && offered[count - 1] > id; count--)
-        offered[count] = offered[count - 1];
-    offered[count] = id;
-}
-
-/* A step moves few tasks, so what was sorted for the last choice is nearly sorted for this one. */
-static void sort_ready(Machine *m)
-{
-    Task **ready = m->ready.item;
-    for (size_t index = 1; index < m->ready.count; index++) {
-        Task *task = ready[index];
-        size_t at = index;
-        for (; at && ready[at - 1]->id > task->id; at--)
-            (ready[at] = ready[at - 1])->position = at;
-        (ready[at] = task)->position = at;
-    }
-}
-
-/* Lists in the port the tasks that can move, in ascending order. */
-static int offer_choice(Machine *m)
-{
-    sort_ready(m);
-    int count = 0;
-    EACH(task, m->ready)
-        offer(m->port.ready, count++, (*task)->id);
-    EACH(core, m->cores)
-        if ((*core)->cache.dirty.count && !m->device[(*core)->device].lost)
-            offer(m->port.ready, count++, (*core)->task[LANE_EVICT].id);
-    return NEXT(NEXT_CHOOSE, count);
-}
-
 enum { STEPS_BETWEEN_SIGNALS = 4096 };
 
 /* Runs the hardware until Python has something to do. Evictions alone never count as progress. */
@@ -186,7 +153,7 @@ int machine_run(Machine *m)
                 return NEXT_IDLE;
             continue;
         }
-        int next = m->port.external_scheduler ? offer_choice(m) : step_at_random(m, pick(m));
+        int next = m->port.external_scheduler ? step_as_told(m) : step_at_random(m, pick(m));
         if (next)
             return next;
     }
@@ -196,29 +163,4 @@ static int core_yield(Core *c)
 {
     int next = machine_run(c->m);
     return next == NEXT(NEXT_RESUME, c->actor) ? NEXT_CONTINUE : next;
-}
-
-static Task *task_find(Machine *m, int id)
-{
-    EACH(task, m->ready)
-        if ((*task)->id == id)
-            return *task;
-    EACH(core, m->cores)
-        if ((*core)->task[LANE_EVICT].id == id)
-            return &(*core)->task[LANE_EVICT];
-    return NULL;
-}
-
-/* With variant -1 it steps only if there is just one, and otherwise returns minus their number.
-   It returns -1 for a task or a variant that does not exist. */
-int machine_step(Machine *m, int id, int variant)
-{
-    Task *task = task_find(m, id);
-    int variants = task ? MIN(task_variants(m, task), INT_MAX) : 0;
-    if (variants > 1 && variant == -1)
-        return -variants;
-    if (variant < -1 || MAX(variant, 0) >= variants)
-        return -1;
-    int next = task_step(m, task, MAX(variant, 0));
-    return next ? next : machine_run(m);
 }

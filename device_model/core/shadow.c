@@ -1,4 +1,4 @@
-/* Access history, exact to the byte. Each 512-byte block points to a shared, unchanging list of cells.
+/* Access history, exact to the byte. Each 512-byte block points to a list of cells, unchanging while shared.
    An access works out what one block becomes and reuses that for every block that was alike. */
 
 static Cell untouched; /* stands for NULL, and is never counted or freed */
@@ -62,9 +62,9 @@ static void draft_begin(Machine *m, const Cell *cell)
     m->draft_marks.count = 0;
 }
 
-static void draft_mark(Machine *m, Mark mark)
+static inline void draft_mark(Machine *m, Mark mark)
 {
-    PUSH(m, m->draft_marks, mark);
+    PUSH(m, m->draft_marks, ((Mark){mark.op, mark.by, mark.kind}));
 }
 
 static void draft_copy(Machine *m, const Cell *cell)
@@ -243,12 +243,33 @@ static void shadow_prefetch(const Region *region, Range hull)
         }
 }
 
+/* Most scalar accesses meet just one whole cell, in a block that is not shared. It is changed in place. */
+static inline bool visit_one_cell(Access *a, Range range)
+{
+    Block *block = a->region->shadow[(range.low - a->region->info.base) / BLOCK_BYTES];
+    if (!block || block->references > 1)
+        return false;
+    uint64_t low = range.low % BLOCK_BYTES, start = 0;
+    Segment *segment = block->segment;
+    while (segment->end <= low)
+        start = segment++->end;
+    if (start != low || segment->end - start != range.high - range.low)
+        return false;
+    Cell *before = segment->cell;
+    segment->cell = cell_hold(a->cell_rule(a, before, range.low, range.high - range.low));
+    cell_release(a->m, before);
+    visit_end(a->m);
+    return true;
+}
+
 static void shadow_visit(Access *a, Span span)
 {
     Region *region = a->region;
     Range hull = span_hull(span);
     region->touched = (Range){MIN(region->touched.low, hull.low), MAX(region->touched.high, hull.high)};
     a->span = span;
+    if (span.rows == 1 && !a->block_rule && visit_one_cell(a, hull))
+        return;
     if (hull.high - hull.low > LINE_BYTES && a->op->info.kind != OP_VECTOR)
         shadow_prefetch(region, hull);
     if (!span.stride)

@@ -24,4 +24,5 @@
 #include "notify.c"
 #include "reduce.c"
 #include "scheduler.c"
+#include "choices.c"
 #include "machine.c"

@@ -24,9 +24,9 @@ class Execution:
         return Setting(
             library=library,
             enter=enter,
-            machine=address_of(machine.handle),
+            machine=machine.handle,
             port=address_of(machine.port),
-            core=address_of(core.handle),
+            core=core.handle,
             actor=core.actor.id,
             first_site=FIRST_SITE,
             arena=machine.memory.arena.base,

@@ -147,13 +147,13 @@ def has_sanitizers():
 SANITIZED = """
 import os
 from sqekit.device_model import Machine
-from sqekit.device_model._core import ffi, lib
+from sqekit.device_model._core import lib
 from sqekit.fuzz.cli import main
 
 print(main(["run", "rings", "kernels", "sdma", "dispatch-batched", "--runs", "15", "-j", "1"]), flush=True)
 with Machine() as machine:
     handle = machine.handle
-lib.machine_counters(handle if os.fork() and os.wait() else ffi.NULL)
+lib.machine_counters(handle if os.fork() and os.wait() else 0)
 """
 
 

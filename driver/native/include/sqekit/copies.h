@@ -130,12 +130,7 @@ __aicore__ inline void DataCopy(const GlobalTensor<T> &dst, const LocalTensor<T>
 template <typename T>
 __aicore__ inline void DataCopy(const LocalTensor<T> &dst, const LocalTensor<T> &src, const DataCopyParams &params)
 {
-    uint64_t target = sqekit::operand(dst), source = sqekit::operand(src);
-    for (int rows = sqekit::moves_anything(params) ? params.blockCount : 0; rows; rows--) {
-        sqekit_vector("copy uint8", params.blockLen * sqekit::BLOCK, target, source, 0, 0);
-        target += (params.blockLen + params.dstStride) * sqekit::BLOCK;
-        source += (params.blockLen + params.srcStride) * sqekit::BLOCK;
-    }
+    sqekit::copy_blocks(sqekit::operand(dst), sqekit::operand(src), params);
 }
 
 template <typename T, template <typename> class Target, template <typename> class Source>
