@@ -1,5 +1,6 @@
 """How much work a core, or the whole machine, has issued."""
 
+from operator import attrgetter, sub
 from typing import Any, NamedTuple
 
 
@@ -18,7 +19,10 @@ class Counters(NamedTuple):
 
     @classmethod
     def of(cls, struct: Any) -> "Counters":
-        return cls(*[getattr(struct, field) for field in cls._fields])
+        return cls._make(_fields_of(struct))
 
     def __sub__(self, earlier: "Counters") -> "Counters":
-        return Counters(*map(int.__sub__, self, earlier))
+        return self._make(map(sub, self, earlier))
+
+
+_fields_of = attrgetter(*Counters._fields)

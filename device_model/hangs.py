@@ -87,7 +87,9 @@ def describe_hang(machine: Machine) -> Finding:
     finished: list[str] = []
     missed: list[str] = []
     busy_pes, on_empty_queue = set(), False
-    for stream in filter(lambda stream: machine.runner.busy([stream]), machine.runner.streams.values()):
+    for stream in machine.runner.streams.values():
+        if not machine.runner.busy([stream]):
+            continue
         busy_pes.add(stream.pe)
         done = []
         for core in stream.running:

@@ -20,7 +20,7 @@ from .memory import Memory
 from .queues import Queue
 from .reporter import Reporter
 from .runner import Runner
-from .scheduling import Ranked, Scheduler, supervisors
+from .scheduling import RoutineScheduler, Scheduler, supervisors
 from .sites import caller_site
 from .streams import Stream
 from .vector_core import Core
@@ -131,7 +131,7 @@ class Machine:
         self.host_handle()
         self.runner.scheduler = scheduler
         self._port.external_scheduler = scheduler is not None
-        self._port.ranking = scheduler.ranking if isinstance(scheduler, Ranked) else ffi.NULL
+        self._port.routine = scheduler.routine if isinstance(scheduler, RoutineScheduler) else ffi.NULL
 
     def limit_operations(self, limit: int) -> None:
         """Ends the run with a `hang` finding once the machine has made this many operations in all."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -11,8 +12,6 @@ from ._core import ffi, lib
 
 if TYPE_CHECKING:
     from .machine import Machine
-
-_uncleared = ffi.new_allocator(should_clear_after_alloc=False)
 
 
 class Scheduler(Protocol):
@@ -30,21 +29,23 @@ class Scheduler(Protocol):
         """
 
 
-class Ranked:
-    """A base for schedulers that mostly pick the ready task of highest priority, and then no eviction.
+class RoutineScheduler:
+    """A base for schedulers whose ordinary choices follow a `Routine` of the core.
 
-    A machine makes those choices unasked, and counts them in `ranking.steps`. It calls `pick` when a ready
-    task has no priority or the best one has variants, and from step `ranking.ask_at` on.
+    A machine makes those unasked. It calls `pick` from step `routine.ask_at` on, and for a task that has
+    variants. A scheduler that wraps this one is asked about all, and gets the same run.
     """
 
-    def __init__(self) -> None:
-        self.ranking = ranking = _uncleared("Ranking *")
-        ranking.steps = ranking.ask_at = ranking.count = 0
-        self.priorities: dict[int, float] = {}
+    def __init__(self, seed: int) -> None:
+        self.routine = routine = ffi.new("Routine *")
+        routine.seed, routine.ask_at, routine.latest = seed % (1 << 64), math.inf, -1
 
-    def rank(self, task: int, priority: float) -> None:
-        self.priorities[task] = priority
-        lib.ranking_set(self.ranking, task, priority)
+    def pick(self, ready: list[int]) -> int:
+        return lib.routine_pick(self.routine, ready, len(ready))  # type: ignore[no-any-return]
+
+    def drop(self, task: int) -> None:
+        """Gives the task the lowest priority."""
+        lib.routine_drop(self.routine, task)
 
 
 class Supervisor(Protocol):

@@ -25,9 +25,10 @@ NOWHERE = Location("<unknown>", 0)
 
 _starts = [0, 1]
 _resolvers: list[Callable[[int], Location]] = [lambda offset: NOWHERE]
-_start_of_code: dict[int, int] = {}  # by id, which hashes faster than the code; 0 for library code
-_known_code: list[CodeType] = []  # keeps those ids in use
-_latest: tuple[CodeType | None, int] = None, 0  # calls come in runs from one function
+# A function's code and its first site, which is 0 for library code. The key is the code's id: it hashes faster.
+_Function = tuple[CodeType | None, int]
+_functions: dict[int, _Function] = {}
+_latest: _Function = None, 0  # calls come in runs from one function
 _library_modules = [f"{__package__}."]
 
 
@@ -53,31 +54,25 @@ def _line_of(code: CodeType, offset: int) -> Location:
     return Location(code.co_filename, line or code.co_firstlineno, code.co_name)
 
 
-def _register(frame: FrameType) -> int:
+def _register(frame: FrameType) -> _Function:
     code = frame.f_code
     hidden = str(frame.f_globals.get("__name__")).startswith(tuple(_library_modules))
-    _known_code.append(code)
-    start = _start_of_code[id(code)] = (
-        0 if hidden else reserve_sites(len(code.co_code), partial(_line_of, code))
-    )
-    return start
-
-
-def _site_from(frame: FrameType | None) -> int:
-    global _latest
-    while frame:
-        try:
-            start = _start_of_code[id(frame.f_code)]
-        except KeyError:
-            start = _register(frame)
-        if start:
-            _latest = frame.f_code, start
-            return start + frame.f_lasti
-        frame = frame.f_back
-    return 0
+    start = 0 if hidden else reserve_sites(len(code.co_code), partial(_line_of, code))
+    return _functions.setdefault(id(code), (code, start))
 
 
 def caller_site() -> int:
     """Where user code called the function that calls this one."""
-    frame, (code, start) = _getframe(2), _latest
-    return start + frame.f_lasti if frame.f_code is code else _site_from(frame)
+    global _latest
+    frame, latest = _getframe(2), _latest
+    while frame.f_code is not latest[0]:
+        try:
+            function = _functions[id(frame.f_code)]
+        except KeyError:
+            function = _register(frame)
+        if function[1]:
+            _latest = latest = function
+            break
+        if (frame := frame.f_back) is None:  # type: ignore[assignment]
+            return 0
+    return latest[1] + frame.f_lasti

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from collections import deque
 from collections.abc import Callable
 from operator import index
 from typing import TYPE_CHECKING, Any
 
-from ._core import lib
+from ._core import ffi, lib
 from .actors import BARRIERS, EVENTS, PIPES, Actor
 from .buffers import LocalBuffer, as_bytes
 from .counters import Counters
@@ -29,7 +30,10 @@ core_poll_begin, core_poll_wait, core_poll_value = (
 core_poll_oldest, core_poll_accept = lib.core_poll_oldest, lib.core_poll_accept
 
 _BARRIERS = {pipe: number for number, pipe in enumerate(BARRIERS)}
-_EVENTS = {name: {id: number + id for id in range(lib.EVENT_IDS)} for name, number in EVENTS.items()}
+# Interned, so that a kernel's literal is matched by identity.
+_EVENTS = {
+    sys.intern(name): {id: number + id for id in range(lib.EVENT_IDS)} for name, number in EVENTS.items()
+}
 _REFUSALS = {
     lib.REFUSED_SHAPE: "a size, row count or stride is out of range: loads, stores and polls need at least "
     "one byte, nothing may be negative, and a copy's destination rows must not overlap",
@@ -38,6 +42,7 @@ _REFUSALS = {
     lib.REFUSED_NEEDS_GM: "flushes, polls, flag reads and atomic adds work on global memory, not on UB",
     lib.REFUSED_ALIGNMENT: "an atomic add needs an address that is a multiple of its size",
 }
+_NULL = ffi.NULL
 _NEXT_BITS, _NEXT_MASK = 3, 7
 _NEXT_RESUME, _NEXT_FAULT, _NEXT_REFUSED = lib.NEXT_RESUME, lib.NEXT_FAULT, lib.NEXT_REFUSED
 
@@ -161,7 +166,6 @@ class Core:
         dst: int,
         src: int,
         n: int,
-        *,
         rows: int = 1,
         dst_stride: int | None = None,
         src_stride: int | None = None,
@@ -235,26 +239,30 @@ class Core:
         if event := lib.core_sync_all(self.handle, self.site or caller_site()):
             self.pause(event)
 
-    def poll(self, addr: int, n: int, until: Callable[[bytes], Any], *, exact: bool = False) -> bytes:
+    def poll(self, addr: int, n: int, until: Callable[[bytes], Any] | bytes, *, exact: bool = False) -> bytes:
         """Waits until `until(bytes)` holds for a flag in global memory, read past the cache.
 
         It returns, and counts as having seen, the oldest such value that it could still have seen.
-        `until` is called several times, so it should have no side effect. `exact` says that only one value
-        will do, so a write of another that does not follow this poll is a race.
+        `until` is called several times, so it should have no side effect. It may also be the n bytes to wait
+        for, which is faster. `exact` says that only one value will do, so a write of another that does not
+        follow this poll is a race.
         """
-        handle = self.handle
+        handle, answer, wanted = self.handle, self._answer, _NULL
+        if isinstance(until, bytes):
+            if len(until) != n:
+                raise ValueError(f"a poll of {n} bytes can never see the {len(until)} bytes given")
+            wanted, until = until, until.__eq__
         if event := core_poll_begin(handle, self.site or caller_site(), addr, n):
             self.pause(event)  # does not return
         if exact:
             lib.core_poll_exact(handle)
-        answer = self._answer
         try:
             while not until(seen := answer[:n]):
                 self._until = until
-                if event := core_poll_wait(handle):
+                if event := core_poll_wait(handle, wanted):
                     self.pause(event)
                 core_poll_value(handle, 0)
-            age = core_poll_oldest(handle)
+            age = core_poll_oldest(handle) if wanted is _NULL else 0  # age 0 is the oldest equal value
             while age:
                 if until(older := answer[:n]) and (older == seen or self._runner.sees_older(self)):
                     seen = older

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate, groupby, pairwise
+from itertools import accumulate, pairwise
 
 from ..device_model import Core
-from .flags import await_slots, counts_in, poll_slots, send_slots
+from .flags import await_slots, counts_in, poll_releases, poll_slots, send_slots
 from .roles import split
 from .scalar import read_words, write_words
 from .tiling import Job
@@ -28,11 +28,11 @@ class Fragment:
 def send_counts(core: Core, job: Job, targets: range, counts: Sequence[int]) -> None:
     """Fill this source's slot at each of `targets`. Zero counts go too: the receiver waits for every slot."""
     topology = job.topology
-    for rank, group in groupby(targets, lambda target: topology.place(target)[0]):
-        run = list(group)
-        fragment = topology.place(run[0])[1] * topology.ranks + job.rank
-        slots = job.half.count_slots[rank] + SLOT * fragment
-        send_slots(core, slots, counts[run[0] : run[-1] + 1], SLOT * topology.ranks)
+    for rank in range(topology.place(targets[0])[0], topology.place(targets[-1])[0] + 1):
+        own = topology.targets_on(rank)
+        start, stop = max(own.start, targets.start), min(own.stop, targets.stop)
+        slots = job.half.count_slots[rank] + SLOT * ((start - own.start) * topology.ranks + job.rank)
+        send_slots(core, slots, counts[start:stop], SLOT * topology.ranks)
 
 
 class _Counts:
@@ -119,7 +119,7 @@ class OverlappedCounts(_Counts):
     def fragments(self) -> list[Fragment]:
         core, job = self.core, self.job
         releases = job.workspace + RELEASE_ROWS + SLOT_ROW * core.index
-        poll_slots(core, releases, len(job.roles.count_waiters))
+        poll_releases(core, releases, len(job.roles.count_waiters))
         if core.index == 0:
             self.write_token_nums(0, self.running_sums(range(job.fragments)))
         owned = split(job.fragments, job.roles.everyone, core.index)

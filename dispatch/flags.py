@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterable
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from .ub import TOTAL
 from .wire import FLAG_SET, SLOT, STATE_WORD_STRIDE, STATE_WORDS
 
 _SLOT = struct.Struct("<Ii24x")
-_FLAG_TOP_BYTE = _SLOT.pack(FLAG_SET, 0)[3:4]
+_RELEASE = _SLOT.pack(FLAG_SET, 0)
+_FLAG_TOP_BYTE = _RELEASE[3:4]
 
 
 def same(value: Any) -> Any:
@@ -44,7 +46,7 @@ def all_set(core: Core, firsts: Array, total_offset: int = TOTAL) -> bool:
 
 def send_slots(core: Core, address: int, counts: Iterable[int], stride: int) -> None:
     """Raise a flag for each count, with the count beside it."""
-    write_pieces(core, address, b"".join(_SLOT.pack(FLAG_SET, count) for count in counts), SLOT, stride)
+    write_pieces(core, address, b"".join(map(_SLOT.pack, repeat(FLAG_SET), counts)), SLOT, stride)
 
 
 def counts_in(slots: bytes) -> list[int]:
@@ -59,6 +61,12 @@ def poll_slots(core: Core, address: int, slots: int) -> list[int]:
     counts = counts_in(core.poll(address, SLOT * slots, lambda seen: seen[3::SLOT] == raised))
     write_bytes(core, address, bytes(SLOT * slots))
     return counts
+
+
+def poll_releases(core: Core, address: int, slots: int) -> None:
+    """Like `poll_slots`, for slots that carry no count."""
+    core.poll(address, SLOT * slots, _RELEASE * slots)
+    write_bytes(core, address, bytes(SLOT * slots))
 
 
 def await_slots(core: Core, address: int, slots: int, ub_offset: int) -> list[int]:

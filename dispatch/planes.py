@@ -69,7 +69,7 @@ class Planes:
 
 
 def await_ready(core: Core, job: Job, slot: int) -> None:
-    core.poll(job.half.ready_slots[job.rank] + SLOT * slot, SLOT, _READY.__eq__)
+    core.poll(job.half.ready_slots[job.rank] + SLOT * slot, SLOT, _READY)
 
 
 def clear_ready(core: Core, job: Job, slot: int, rows: int = 1) -> None:

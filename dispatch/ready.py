@@ -1,6 +1,8 @@
 """The batched loop's readiness test: one vector comparison, then scalar reads of its bitmap."""
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import and_
 
 import numpy as np
 
@@ -18,10 +20,7 @@ def all_ready(bitmap_words: Sequence[int], first: int, count: int) -> bool:
     """Whether `count` flags from `first` on are set. Bitmap bytes outside that run may hold anything."""
     last_word, last_byte = divmod(first + count - 1, 8)
     first_word, first_byte = divmod(first, 8)
-    mask = _BIT_0_OF_EACH_BYTE >> 8 * first_byte << 8 * first_byte
-    for word in bitmap_words[first_word:last_word]:
-        if word & mask != mask:
-            return False
-        mask = _BIT_0_OF_EACH_BYTE
-    mask &= _BIT_0_OF_EACH_BYTE >> 8 * (7 - last_byte)
-    return bitmap_words[last_word] & mask == mask
+    words = list(bitmap_words[first_word : last_word + 1])
+    words[0] |= _BIT_0_OF_EACH_BYTE >> 8 * (8 - first_byte)  # what lies outside the run passes
+    words[-1] |= _BIT_0_OF_EACH_BYTE << 8 * (last_byte + 1)
+    return reduce(and_, words, _BIT_0_OF_EACH_BYTE) == _BIT_0_OF_EACH_BYTE

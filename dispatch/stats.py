@@ -1,6 +1,7 @@
 """What a call cost, from the model's counters."""
 
 from dataclasses import dataclass, field
+from operator import add
 
 from ..device_model import Counters
 
@@ -16,7 +17,7 @@ class Stats:
     widest_batch: int = 0  # the most chunks that one batch copied out
 
     def count_receive_loop(self, counters: Counters) -> None:
-        self.receive = Counters(*map(int.__add__, self.receive, counters))
+        self.receive = Counters._make(map(add, self.receive, counters))
 
     def count_batch(self, claimed: int, ready: int) -> None:
         self.batches += 1

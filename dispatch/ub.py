@@ -1,5 +1,7 @@
 """What lies where in UB, as offsets. Each phase has its own layout; the pipes drain between phases."""
 
+from functools import lru_cache
+from itertools import accumulate
 from typing import NamedTuple
 
 from .attributes import FULL_MESH
@@ -15,12 +17,10 @@ MAX_STAGING_BUFFERS = 8
 MAX_FLAGS_PER_CLEAR = 4095
 
 
-def _place(*sizes: int, start: int = PHASE_START) -> list[int]:
+@lru_cache(maxsize=256)
+def _place(*sizes: int) -> tuple[int, ...]:
     """The offsets of consecutive 32-byte aligned regions, and last their end."""
-    offsets = [start]
-    for size in sizes:
-        offsets.append(offsets[-1] + align(size, 32))
-    return offsets
+    return tuple(accumulate((align(size, 32) for size in sizes), initial=PHASE_START))
 
 
 class RoutingUb(NamedTuple):
@@ -98,6 +98,7 @@ def _receive_ub(capacity: int, blocks: int, verdict_bytes: int, start: int) -> R
     )
 
 
+@lru_cache(maxsize=256)
 def batched_ub(room: int, blocks: int, start: int = 0) -> ReceiveUb:
     # Only the bitmap is not a multiple of 32 bytes, and `room` is one, so rounding it up still fits.
     capacity = room // ((2 * PAYLOAD + 1 + FLAG) * blocks)

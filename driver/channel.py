@@ -130,5 +130,5 @@ class Channel:
 
     def await_flag(self) -> None:
         """A token is never used twice, so the flag needs no clearing and a late one fools nobody."""
-        self._core.poll(self._done_token, 8, self._token.__eq__)
+        self._core.poll(self._done_token, 8, self._token)
         self._unquieted.discard(self.number)

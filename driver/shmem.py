@@ -79,7 +79,7 @@ class Shmem:
             raise ValueError(f"unknown comparison {compare!r}; choose from {' '.join(_COMPARISONS)}")
         holds, wanted = _COMPARISONS[compare], _word(value, n)
         if compare == "==":
-            return _signed(self._core.poll(addr, n, wanted.__eq__, exact=True))
+            return _signed(self._core.poll(addr, n, wanted, exact=True))
         return _signed(self._core.poll(addr, n, lambda word: holds(_signed(word), value)))
 
     def barrier_all(self) -> None:

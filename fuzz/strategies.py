@@ -7,7 +7,7 @@ from collections.abc import Callable
 from math import inf
 from random import Random
 
-from ..device_model.scheduling import Ranked
+from ..device_model.scheduling import RoutineScheduler
 from .tasks import ACTOR, ROLE, TURNS, ByTask, Role, in_turn, next_turn
 
 
@@ -30,10 +30,11 @@ class Extreme:
         return variants - 1 if self._late and self._splits <= 4096 else 0
 
 
-class _Drawing:
+class _Drawing(RoutineScheduler):
     """Each run has its own taste for split copies and evictions (swarm testing, Groce et al., 2012)."""
 
     def __init__(self, seed: int) -> None:
+        super().__init__(seed)
         self._random = random = Random(seed).random
         self._odds_of_variant = (0.1, 0.5, 0.9)[int(3 * random())]
         self._evicts = random() < 0.5
@@ -42,7 +43,7 @@ class _Drawing:
         return int(variants * self._random()) if self._random() < self._odds_of_variant else 0
 
 
-class Pct(_Drawing, Ranked):
+class Pct(_Drawing):
     """Probabilistic concurrency testing (Burckhardt et al., 2010): the ready task of highest priority runs,
     and at up to three of the `horizon` steps it drops to the bottom.
 
@@ -52,47 +53,28 @@ class Pct(_Drawing, Ranked):
     """
 
     def __init__(self, seed: int, horizon: int) -> None:
-        _Drawing.__init__(self, seed)
-        Ranked.__init__(self)
+        super().__init__(seed)
         random = self._random
-        self._by_actor: dict[int, float] = {}
-        self._weight = 8 if random() < 0.5 else 0
+        self.routine.ranked, self.routine.actor_weight = True, 8 if random() < 0.5 else 0
         self._drops = {1 + int(horizon * random()) for _ in range(int(4 * random()))}
         self._longest_calm = max(4, horizon / (2, 8)[random() < 0.5]) if self._evicts else inf
         self._evicts_at = self._longest_calm * (1 - random())
+        self._await_exception(0)
+
+    def _await_exception(self, step: int) -> None:
+        self.routine.ask_at = min(self._evicts_at, next_turn(step), *filter(step.__lt__, self._drops))
 
     def pick(self, ready: list[int]) -> int:
-        ranking = self.ranking
-        ranking.steps = step = ranking.steps + 1
-        if step < ranking.ask_at:
-            return self._highest(ready)
-        task = self._exception(ready, step)
-        ranking.ask_at = min(self._evicts_at, next_turn(step), *filter(step.__lt__, self._drops))
-        return task
-
-    def _highest(self, ready: list[int]) -> int:
-        priorities = self.priorities
-        for task in ready:
-            if task not in priorities:
-                self._draw_priority(task)
-        return max(ready, key=priorities.__getitem__)
-
-    def _draw_priority(self, task: int) -> None:
-        if ROLE[task] == "eviction":
-            self.priorities[task] = -inf
-            return
-        if (actor := ACTOR[task]) not in self._by_actor:
-            self._by_actor[actor] = self._weight * self._random()
-        self.rank(task, self._by_actor[actor] + self._random())
-
-    def _exception(self, ready: list[int], step: int) -> int:
+        task, step = super().pick(ready), self.routine.steps
+        if step < self.routine.ask_at:
+            return task
         if step & TURNS == TURNS:
-            return in_turn(ready, step)
-        if step >= self._evicts_at and (eviction := self._eviction(ready, step)):
-            return eviction
-        task = self._highest(ready)
-        if step in self._drops:
-            self.rank(task, -step)
+            task = in_turn(ready, step)
+        elif step >= self._evicts_at and (eviction := self._eviction(ready, step)):
+            task = eviction
+        elif step in self._drops:
+            self.drop(task)
+        self._await_exception(step)
         return task
 
     def _eviction(self, ready: list[int], step: int) -> int | None:
@@ -103,13 +85,13 @@ class Pct(_Drawing, Ranked):
         if self._random() < 0.7:
             for task in ready:
                 if ACTOR[task] == ACTOR[eviction] and task != eviction:
-                    self.rank(task, -step)
+                    self.drop(task)
         return eviction
 
     def draw(self, task: int, variants: int) -> int:
         variant = super().draw(task, variants)
         if variant and ROLE[task] != "eviction" and self._random() < 0.5:
-            self.rank(task, -self.ranking.steps)
+            self.drop(task)
         return variant
 
 
@@ -118,18 +100,8 @@ class Walk(_Drawing):
 
     def __init__(self, seed: int) -> None:
         super().__init__(seed)
-        self._odds_of_staying = (0.0, 0.5, 0.9)[int(3 * self._random())]
-        self._last = -1
-
-    def pick(self, ready: list[int]) -> int:
-        random = self._random
-        if random() < self._odds_of_staying and self._last in ready:
-            return self._last
-        task = ready[int(len(ready) * random())]
-        while not self._evicts and ROLE[task] == "eviction":
-            task = ready[int(len(ready) * random())]
-        self._last = task
-        return task
+        self.routine.odds_of_staying = (0.0, 0.5, 0.9)[int(3 * self._random())]
+        self.routine.evicts = self._evicts
 
 
 EXTREMES: dict[str, Callable[[], Extreme]] = {

@@ -107,10 +107,21 @@ typedef struct { OpInfo waiting[PIPES]; _Bool spinning; } CoreInfo;
 typedef struct { uint64_t polls, dmas, events, vectors, sqes, doorbells, dma_bytes, sdma_bytes; } Counters;
 typedef struct { int what, task; uint64_t step, address, extent, other; OpInfo op; } JournalEntry;
 
-/* A scheduler's standing order: before its step `ask_at`, the ready task of highest priority moves. */
-enum { MOST_RANKS = 4096 };
-typedef struct { int task; double priority; } Rank;
-typedef struct { int64_t steps; double ask_at; int count; Rank rank[MOST_RANKS]; } Ranking;
+/* A scheduler's rule for its ordinary choices, which the core follows unasked before step `ask_at`. */
+enum { DROPS_REMEMBERED = 1024 };
+typedef struct {
+    int64_t steps;
+    double ask_at;
+    uint64_t seed;
+    _Bool ranked;
+    /* Ranked: the task of highest priority. Priorities are random, and so much of each is its actor's. */
+    double actor_weight;
+    struct { int task; int64_t step; } drop[DROPS_REMEMBERED];
+    /* Otherwise: the latest task again, with these odds, or any. */
+    double odds_of_staying;
+    int latest;
+    _Bool evicts;
+} Routine;
 
 /* What Python reads and sets without a call. */
 typedef struct {
@@ -118,7 +129,7 @@ typedef struct {
     int *ready;  /* NEXT_CHOOSE's argument counts them */
     uint64_t steps, errors, step_limit;
     _Bool external_scheduler;
-    Ranking *ranking;
+    Routine *routine;
     int findings, journal_mask;
     FindingInfo *finding;
     size_t journal_length;
@@ -143,7 +154,8 @@ void machine_audit_completions(Machine *m);
 
 int machine_run(Machine *m);
 int machine_step(Machine *m, int task, int variant);
-void ranking_set(Ranking *ranking, int task, double priority);
+int routine_pick(Routine *routine, const int *ready, int count);
+void routine_drop(Routine *routine, int task); /* below all that have not dropped since */
 
 _Bool host_read(Machine *m, int64_t site, uint64_t address, uint64_t length);
 _Bool host_write(Machine *m, int64_t site, uint64_t address, const char *data, uint64_t length);
@@ -188,7 +200,7 @@ int core_finish(Core *c);
    Accepting age -1 gives the poll up. */
 int core_poll_begin(Core *c, int64_t site, int64_t address, int64_t length);
 void core_poll_exact(Core *c); /* no other value would do, so it must stay until it has been seen */
-int core_poll_wait(Core *c);
+int core_poll_wait(Core *c, const char *wanted); /* if given, other values do not wake it; it must last */
 int core_poll_ages(Core *c);
 void core_poll_value(Core *c, int age); /* into the port's bytes, where a poll begins with age 0 */
 int core_poll_oldest(Core *c);          /* the greatest age, with its value */

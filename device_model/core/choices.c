@@ -20,8 +20,8 @@ static void sort_ready(Machine *m)
     }
 }
 
-/* Lists in the port the tasks that can move, in ascending order. */
-static int offer_choice(Machine *m)
+/* Lists in the port the tasks that can move, in ascending order, and counts them. */
+static int list_ready(Machine *m)
 {
     sort_ready(m);
     int count = 0;
@@ -30,56 +30,78 @@ static int offer_choice(Machine *m)
     EACH(core, m->cores)
         if ((*core)->cache.dirty.count && !m->device[(*core)->device].lost)
             offer(m->port.ready, count++, (*core)->task[LANE_EVICT].id);
-    return NEXT(NEXT_CHOOSE, count);
+    return count;
 }
 
-static int rank_index(const Ranking *ranking, int task)
+/* From 0 to under 1. The same index always gives the same number. */
+static double chance(const Routine *routine, uint64_t index)
 {
-    int index = 0;
-    while (index < ranking->count && ranking->rank[index].task != task)
-        index++;
-    return index;
+    return (split_mix(routine->seed, index) >> 11) * 0x1p-53;
 }
 
-/* A task that finds no room stays unranked, and so is always asked about. */
-void ranking_set(Ranking *ranking, int task, double priority)
+static bool is_eviction(int task)
 {
-    int index = rank_index(ranking, task);
-    if (index == MOST_RANKS)
-        return;
-    ranking->rank[index] = (Rank){task, priority};
-    ranking->count = MAX(ranking->count, index + 1);
+    return task % LANES == LANE_EVICT;
 }
 
-/* The first ready task of highest priority, or NULL if one has none yet. Evictions take no part. */
-static Task *best_ranked(Machine *m, const Ranking *ranking)
+/* Where two tasks share a place, the one that dropped earlier has its priority back. */
+#define DROP_OF(routine, id) (routine)->drop[split_mix(0, id) % DROPS_REMEMBERED]
+
+void routine_drop(Routine *routine, int task)
 {
-    Task *best = NULL;
-    double highest = 0;
-    EACH(ready, m->ready) {
-        Task *task = *ready;
-        bool hinted = task->rank_hint < ranking->count && ranking->rank[task->rank_hint].task == task->id;
-        if (!hinted && (task->rank_hint = rank_index(ranking, task->id)) == ranking->count)
-            return NULL;
-        double priority = ranking->rank[task->rank_hint].priority;
-        if (!best || priority > highest || (priority == highest && task->id < best->id))
-            best = task, highest = priority;
+    DROP_OF(routine, task).task = task;
+    DROP_OF(routine, task).step = routine->steps;
+}
+
+static double priority(const Routine *routine, int task)
+{
+    if (DROP_OF(routine, task).step && DROP_OF(routine, task).task == task)
+        return -DROP_OF(routine, task).step;
+    return routine->actor_weight * chance(routine, 2 * (task / LANES)) + chance(routine, 2 * task + 1);
+}
+
+static int highest(const Routine *routine, const int *ready, int count)
+{
+    int best = ready[0];
+    double best_priority = -INFINITY;
+    for (const int *task = ready; task < ready + count; task++) {
+        double own = is_eviction(*task) ? -INFINITY : priority(routine, *task);
+        if (own > best_priority)
+            best = *task, best_priority = own;
     }
     return best;
 }
 
-static int step_as_told(Machine *m)
+static int at_random(const Routine *routine, const int *ready, int count)
 {
-    Ranking *ranking = m->port.ranking;
-    Task *task = ranking && ranking->steps + 1 < ranking->ask_at ? best_ranked(m, ranking) : NULL;
-    if (!task)
-        return offer_choice(m);
-    if (task_variants(m, task) > 1) {
-        m->port.ready[0] = task->id;
-        return NEXT(NEXT_CHOOSE, 1);
+    bool stays = chance(routine, 2 * routine->steps) < routine->odds_of_staying;
+    int eligible = 0;
+    for (const int *task = ready; task < ready + count; task++) {
+        if (stays && *task == routine->latest)
+            return *task;
+        eligible += routine->evicts || !is_eviction(*task);
     }
-    ranking->steps++;
-    return task_step(m, task, 0);
+    int left = eligible * chance(routine, 2 * routine->steps + 1);
+    for (const int *task = ready; task < ready + count; task++)
+        if ((routine->evicts || !is_eviction(*task)) && !left--)
+            return *task;
+    return ready[0];
+}
+
+static int routine_choice(const Routine *routine, const int *ready, int count)
+{
+    return (routine->ranked ? highest : at_random)(routine, ready, count);
+}
+
+static int routine_take(Routine *routine, int task)
+{
+    routine->steps++;
+    return routine->latest = task;
+}
+
+int routine_pick(Routine *routine, const int *ready, int count)
+{
+    return count ? routine_take(routine, routine_choice(routine, ready, count)) : -1;
 }
 
 static Task *task_find(Machine *m, int id)
@@ -91,6 +113,19 @@ static Task *task_find(Machine *m, int id)
         if ((*core)->task[LANE_EVICT].id == id)
             return &(*core)->task[LANE_EVICT];
     return NULL;
+}
+
+/* Python is also asked for a task that has variants. It makes the same pick, and draws one. */
+static int step_as_told(Machine *m)
+{
+    Routine *routine = m->port.routine;
+    int count = list_ready(m);
+    if (routine && routine->steps + 1 < routine->ask_at) {
+        Task *task = task_find(m, routine_choice(routine, m->port.ready, count));
+        if (task_variants(m, task) == 1)
+            return routine_take(routine, task->id), task_step(m, task, 0);
+    }
+    return NEXT(NEXT_CHOOSE, count);
 }
 
 /* With variant -1 it steps only if there is just one, and otherwise returns minus their number.

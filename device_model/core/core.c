@@ -244,9 +244,10 @@ void core_poll_value(Core *c, int age)
         memcpy(c->m->port.bytes, AT(span.address), span.length);
 }
 
-int core_poll_wait(Core *c)
+int core_poll_wait(Core *c, const char *wanted)
 {
     spin_forget(c);
+    c->wanted = wanted;
     watch_add(c, c->poll->source, span_hull(c->poll->info.source));
     c->waiting = op_hold(c->poll);
     c->spin.parked = true;

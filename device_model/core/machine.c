@@ -21,7 +21,7 @@ Machine *machine_new(const Config *config, uint64_t arena, char *bytes, int *rea
     m->config.arena = arena;
     m->config.check = check;
     m->port = (Port){bytes, ready, .step_limit = UINT64_MAX};
-    m->random = seed;
+    m->seed = seed;
     m->device = pool_take_zeroed(m, config->devices * sizeof *m->device);
     m->cover_mask = (COVERS_PER_DEVICE << (32 - __builtin_clz(config->devices))) - 1;
     m->covers = pool_take_zeroed(m, (m->cover_mask + 1) * sizeof *m->covers);

@@ -190,7 +190,7 @@ static AccessInfo describe(Op *op, Op *other, uint64_t address);
 static void journal(Machine *m, int what, const Op *op, Span span, uint64_t other);
 
 /* scheduler.c, choices.c */
-typedef struct { int id, position; Core *core; Queue *queue; int rank_hint; } Task;
+typedef struct { int id, position; Core *core; Queue *queue; } Task;
 static void task_init(Task *task, int actor, int lane, Core *core, Queue *queue);
 static void task_set_ready(Machine *m, Task *task, bool ready);
 static int core_yield(Core *c);
@@ -286,6 +286,7 @@ struct Core {
     Task task[LANE_EVICT + 1];
     Pipe pipe[PIPES];
     Op *waiting, *poll;
+    const char *wanted; /* by the poll that it waits in, if Python has said */
     bool active, arrived, polling;
     int32_t ub_stores; /* made so far; `view` counts only those that the pipes are sure to see */
     Cache cache;
@@ -375,7 +376,7 @@ struct Machine {
     VECTOR(Stream *) ended;
     Core *running, *focus;
     int task;
-    uint64_t random, burst, eagerness, idle_passes, idle_rounds;
+    uint64_t seed, draws, burst, eagerness, idle_passes, idle_rounds;
     bool faulted;
 
     struct { bool undefined, polled; Op *write; Past *past; } draft;

@@ -71,12 +71,17 @@ static int task_step(Machine *m, Task *task, uint64_t variant)
 }
 
 /* SplitMix64 (Steele, Lea and Flood, 2014). */
-static inline uint64_t draw(Machine *m, uint64_t bound)
+static inline uint64_t split_mix(uint64_t seed, uint64_t index)
 {
-    uint64_t bits = m->random += 0x9E3779B97F4A7C15u;
+    uint64_t bits = seed + index * 0x9E3779B97F4A7C15u;
     bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9u;
     bits = (bits ^ bits >> 27) * 0x94D049BB133111EBu;
-    return ((bits ^ bits >> 31) >> 32) * bound >> 32;
+    return bits ^ bits >> 31;
+}
+
+static inline uint64_t draw(Machine *m, uint64_t bound)
+{
+    return (split_mix(m->seed, ++m->draws) >> 32) * bound >> 32;
 }
 
 /* The walk stays with one core and its pipes for a burst. Bursts start short, so that small tests

@@ -50,12 +50,18 @@ static void spin_disturb(Core *c)
         unpark(c);
 }
 
+static bool awaits_other_bytes(const Core *c)
+{
+    return c->poll && c->waiting == c->poll && c->wanted &&
+           memcmp(AT(c->poll->info.source.address), c->wanted, c->poll->info.source.length);
+}
+
 static void watchers_wake(Machine *m, Op *op, Region *region, Range range)
 {
     if (op->repeats && !op->cached)
         return;
     EACH(watch, m->device[region->info.device].watches)
-        if (ranges_meet(watch->range, range))
+        if (ranges_meet(watch->range, range) && !awaits_other_bytes(watch->core))
             spin_disturb(watch->core);
 }
 
