@@ -30,8 +30,9 @@ class Memory:
         self.layout = device_map(machine.profile, machine.devices)
         self.arena = Arena.take(self.layout, machine.devices)
         self._base, self._span = self.arena.base, self.layout.device_span
-        self._mask, self._end = self._span - 1, self._base + (machine.devices + 1) * self._span
-        self._bases = dict(enumerate(range(self._base, self._end - self._span, self._span)))
+        self._mask, self._size = self._span - 1, (machine.devices + 1) * self._span
+        self._symmetric = self._base + machine.devices * self._span
+        self._bases = dict(enumerate(range(self._base, self._symmetric, self._span)))
         self._heap = Heap(self.layout)
         self._names: list[str] = []
         self._live: dict[int, Sequence[Buffer]] = {}
@@ -43,12 +44,12 @@ class Memory:
 
     def on(self, pe: int, address: int) -> int:
         """The address on `pe` at the same offset. One outside every device stays as it is."""
-        base = self._bases.get(pe) or self.base(pe)
-        return base + (address - self._base & self._mask) if self._base <= address < self._end else address
+        base, offset = self._bases.get(pe) or self.base(pe), address - self._base
+        return base + (offset & self._mask) if 0 <= offset < self._size else address
 
     def symmetric(self, address: int) -> int:
         """The address that stands for this offset on whichever device uses it."""
-        return self._end - self._span + (address - self._base & self._mask)
+        return self._symmetric + (address - self._base & self._mask)
 
     def allocate(self, size: int, pes: Sequence[int], name: str | None, zero: bool) -> Sequence[Buffer]:
         """One buffer on each PE, all at the same offset."""

@@ -25,7 +25,7 @@ NOWHERE = Location("<unknown>", 0)
 
 _starts = [0, 1]
 _resolvers: list[Callable[[int], Location]] = [lambda offset: NOWHERE]
-# A function's code and its first site, which is 0 for library code. The key is the code's id: it hashes faster.
+# A function's code and its first site, 0 for library code. The key is the code's id, which hashes faster.
 _Function = tuple[CodeType | None, int]
 _functions: dict[int, _Function] = {}
 _latest: _Function = None, 0  # calls come in runs from one function

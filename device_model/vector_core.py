@@ -130,11 +130,10 @@ class Core:
     def load(self, addr: int, n: int) -> bytes:
         """A scalar read; of global memory, through the data cache."""
         event = core_load(self.handle, self.site or caller_site(), addr, n)
-        if event and event & _NEXT_MASK >= _NEXT_FAULT:
-            self.pause(event)  # does not return
-        data: bytes = self._answer[:n]
-        if event:
-            self.pause(event)
+        if not event:
+            return self._answer[:n]  # type: ignore[no-any-return]
+        data: bytes = self._answer[:n] if event & _NEXT_MASK < _NEXT_FAULT else b""
+        self.pause(event)
         return data
 
     def store(self, addr: int, data: Any) -> None:
@@ -224,8 +223,10 @@ class Core:
 
     def pipe_barrier(self, pipe: str = "ALL") -> None:
         """Orders one pipe's later work after its earlier work. "ALL" drains every pipe and blocks."""
-        if (number := _BARRIERS.get(pipe)) is None:
-            raise ValueError(f"unknown pipe {pipe!r}; choose from {', '.join(_BARRIERS)}")
+        try:
+            number = _BARRIERS[pipe]
+        except KeyError:
+            raise ValueError(f"unknown pipe {pipe!r}; choose from {', '.join(_BARRIERS)}") from None
         if event := core_pipe_barrier(self.handle, self.site or caller_site(), number):
             self.pause(event)
 

@@ -57,8 +57,7 @@ class Channel:
     def load_tail(self) -> int:
         core = self._core
         core.dcci(self.tail_address)  # another core, or a DMA, may have stored the tail since we cached it
-        tail: int = _unpack_word(core.load(self.tail_address, 4))[0]
-        return tail
+        return _unpack_word(core.load(self.tail_address, 4))[0]  # type: ignore[no-any-return]
 
     def wait_for_room(self, tail: int, slots: int) -> int:
         """Waits until that many slots are free, and returns how many are. One slot always stays empty."""

@@ -25,7 +25,8 @@ class Sdma:
 
     def __init__(self, core: Core, channels: Sequence[Channel]) -> None:
         self._core, self.channels = core, tuple(channels)
-        self._profile, self._on = core.machine.profile, core.machine.memory.on
+        profile, self._memory = core.machine.profile, core.machine.memory
+        self._generation, self._writes_remotely = profile.generation, profile.sdma_remote_write
         self._turn = 0
 
     @property
@@ -34,48 +35,46 @@ class Sdma:
         return self.channels[0]
 
     def _spread(self, entries: list[bytes], site: int) -> None:
-        core, count = self._core, len(self.channels)
+        core, channels = self._core, self.channels
         outer, core.site = core.site, site
         try:
-            if count == 1:
-                self.channels[0].post(entries)
+            if len(channels) == 1:
+                channels[0].post(entries)
                 return
-            for lane in range(min(count, len(entries))):
-                self.channels[(self._turn + lane) % count].post(entries[lane::count])
+            for lane in range(min(len(channels), len(entries))):
+                channels[(self._turn + lane) % len(channels)].post(entries[lane :: len(channels)])
             self._turn += len(entries)
         finally:
             core.site = outer
 
-    def _copy(self, dst: int, src: int, n: int, site: int) -> None:
-        gen = self._profile.generation
+    def _copies(self, dst: int, src: int, n: int) -> list[bytes]:
         if 0 < n <= BYTES_PER_SQE:
-            self._spread([sqe.copy(gen=gen, src=src, dst=dst, length=n)], site)
-            return
+            return [sqe.copy(gen=self._generation, src=src, dst=dst, length=n)]
         check_size(n, self._core)
-        pieces = range(0, n, BYTES_PER_SQE)
-        entries = [
-            sqe.copy(gen=gen, src=src + at, dst=dst + at, length=min(n - at, BYTES_PER_SQE)) for at in pieces
-        ]
-        self._spread(entries, site)
+        entries = []
+        for at in range(0, n, BYTES_PER_SQE):
+            entries += self._copies(dst + at, src + at, min(n - at, BYTES_PER_SQE))
+        return entries
 
     def put_nbi(self, dst: int, src: int, n: int, pe: int) -> None:
         """Starts copying n bytes from this PE's `src` to `dst` on `pe`."""
-        own, target = self._core.pe, self._on(pe, dst)
-        if pe != own and not self._profile.sdma_remote_write:
+        own, target = self._core.pe, self._memory.on(pe, dst)
+        if not self._writes_remotely and pe != own:
             raise ValueError(
-                f"SDMA on {self._profile.name} cannot write to another PE: "
+                f"SDMA on {self._core.machine.profile.name} cannot write to another PE: "
                 "let the peer call get_nbi, or put with world.mte(core) or world.shmem(core)"
             )
-        self._copy(target, self._on(own, src), n, caller_site())
+        self._spread(self._copies(target, self._memory.on(own, src), n), caller_site())
 
     def get_nbi(self, dst: int, src: int, n: int, pe: int) -> None:
         """Starts copying n bytes from `src` on `pe` to this PE's `dst`."""
-        self._copy(self._on(self._core.pe, dst), self._on(pe, src), n, caller_site())
+        target = self._memory.on(self._core.pe, dst)
+        self._spread(self._copies(target, self._memory.on(pe, src), n), caller_site())
 
     def cmo_nbi(self, addr: int, n: int, op: str | int = "prefetch") -> None:
         """Starts cache maintenance on this PE's memory: prefetch, writeback, invalidate or flush."""
         check_size(n, self._core)
-        gen, start, most = self._profile.generation, self._on(self._core.pe, addr), 1 << 31
+        gen, start, most = self._generation, self._memory.on(self._core.pe, addr), 1 << 31
         pieces = range(0, n, most)
         self._spread(
             [sqe.cmo(gen=gen, src=start + at, length=min(n - at, most), opcode=op) for at in pieces],

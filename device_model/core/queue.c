@@ -215,6 +215,7 @@ static void queue_fetch(Machine *m, Queue *q)
     if (!check_step_limit(m, entry))
         q->state = QUEUE_HALTED; /* entries can ring their own doorbell for ever */
     op_release(m, fetch);
+    op_assign(m, &slot->doorbell, NULL);
     queue_update(m, q);
 }
 

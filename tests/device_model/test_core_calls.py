@@ -109,7 +109,8 @@ def test_lines_stay_right_when_functions_take_turns():
         return core.load(buffer + 64, 4), lines.append(sys._getframe().f_lineno)
 
     lines = []
-    with Machine() as machine, pytest.raises(Hazard) as caught:
+    with Machine() as machine:
         buffer = machine.malloc(128)
-        machine.launch(lambda core: [read(core, buffer) for read in (first, second, second, first)])
+        with pytest.raises(Hazard) as caught:
+            machine.launch(lambda core: [read(core, buffer) for read in (first, second, second, first)])
     assert [(f.accesses[0].line, f.count) for f in caught.value.findings] == [(lines[0], 2), (lines[1], 2)]
