@@ -106,6 +106,7 @@ def measure() -> Iterable[Ratio]:
     call = preset_arguments("deepseek-v3", 8)
     yield against_gather("dispatch, deepseek-v3, 8 ranks", call, at_most=15)
     yield with_new_inputs(8)
+    yield against_gather("the same, 24 cores a rank in place of 56", call, cores=24)
     yield against_gather("the same, checks off", call, check=False)
     yield against_gather("the same, per-fragment receive", call, receive="per_fragment")
     yield against_gather("the same, double plane", call, comm_alg="double_plane")

@@ -13,15 +13,15 @@ BLOCK = 64
 MODES = {"on_wait": "its default mode", "eager": "eager DMAs"}
 
 
-def remote_copies(count):
+def remote_copies(count, engine):
     """The peer's work: each call opens a machine, copies and waits `count` times each way, and compares."""
     blocks = np.arange(2 * BLOCK, dtype=np.uint8).reshape(2, BLOCK)
 
     def kernel(core, world, src, dst):
-        sdma = world.sdma(core)
+        mover = getattr(world, engine)(core)
         for slot in range(count):
-            sdma.put_nbi(dst + BLOCK * slot, src, BLOCK, pe=1 - core.pe)
-            sdma.quiet()
+            mover.put_nbi(dst + BLOCK * slot, src, BLOCK, pe=1 - core.pe)
+            mover.quiet()
 
     def call():
         with driver.open() as world:
@@ -35,12 +35,12 @@ def remote_copies(count):
     return call
 
 
-def against_pallas(count) -> list[Ratio]:
+def against_pallas(count, engine) -> list[Ratio]:
     import pallas_peer
 
     peers = [pallas_peer.remote_copies(count, mode) for mode in MODES]
-    ours, *theirs = (seconds / (2 * count) for seconds in best_of(3, remote_copies(count), *peers))
-    name = f"Checked 64-byte remote copy, {2 * count:,} in a run"
+    ours, *theirs = (seconds / (2 * count) for seconds in best_of(3, remote_copies(count, engine), *peers))
+    name = f"Checked 64-byte remote copy by {engine.upper()}, {2 * count:,} in a run"
     return [
         Ratio(name, ours, f"Pallas with race detection, {mode}", seconds, 1 / 100)
         for mode, seconds in zip(MODES.values(), theirs, strict=True)
@@ -55,5 +55,5 @@ def measure() -> Iterator[Ratio]:
         return
     # In a process of its own, so that jax's threads and settings touch no other benchmark.
     with multiprocessing.get_context("spawn").Pool(1) as pool:
-        for count in (100, 1000):
-            yield from pool.apply(against_pallas, (count,))
+        for case in (100, "sdma"), (1000, "sdma"), (100, "mte"):
+            yield from pool.apply(against_pallas, case)

@@ -22,7 +22,7 @@ class Counters(NamedTuple):
         return cls._make(_fields_of(struct))
 
     def __sub__(self, earlier: "Counters") -> "Counters":
-        return self._make(map(sub, self, earlier))
+        return Counters._make(map(sub, self, earlier))
 
 
 _fields_of = attrgetter(*Counters._fields)

@@ -98,7 +98,6 @@ def _receive_ub(capacity: int, blocks: int, verdict_bytes: int, start: int) -> R
     )
 
 
-@lru_cache(maxsize=256)
 def batched_ub(room: int, blocks: int, start: int = 0) -> ReceiveUb:
     # Only the bitmap is not a multiple of 32 bytes, and `room` is one, so rounding it up still fits.
     capacity = room // ((2 * PAYLOAD + 1 + FLAG) * blocks)

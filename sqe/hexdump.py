@@ -265,6 +265,15 @@ def hex_lines(block: bytes, size: int) -> Iterator[tuple[int, HexLine]]:
             continue
 
 
+def digits_by_line(block: bytes, size: int) -> dict[int, int]:
+    """How much of a dump each line holds, by its number."""
+    return {
+        number: sum(map(len, line.groups))
+        for number, line in hex_lines(block, size)
+        if line.order or all(len(group) % 2 == 0 for group in line.groups)
+    }
+
+
 def read_hex(blocks: Iterable[bytes], size: int, order: str | None) -> Iterator[Item]:
     """The records of `size` bytes in a dump. Each block must end with a whole line."""
     rest = iter(blocks)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, repeat
 
 from . import hexdump, logs
-from .found import Found, InputError, Item, Note, incomplete
+from .found import Found, InputError, Item, incomplete
 from .inference import with_byte_order
 from .layout import SQE_SIZE
 
@@ -96,23 +96,11 @@ def _is_binary(head: bytes) -> bool:
     return (controls * 50 > len(text) or is_filled) and not logs.MESSAGE_START.search(head)
 
 
-def _text_form(sample: bytes, is_whole: bool, size: int) -> tuple[str, Note | None]:
-    """Whether text is a log or a hex dump, with a warning if it seems to be both."""
-    is_log = logs.is_log(sample)
-    if not is_log and is_whole:
-        return "hex", None
+def _is_hex_dump(sample: bytes, is_whole: bool, size: int) -> bool:
     # A program's output may go on for long before its first log line, and have a few numbers in it.
-    others = re.sub(rb"(?m)^.*(?:\[[A-Z]+\]|[Qq][Ee][:\[]).*", b"", sample) if is_log else sample
-    dumped = {
-        number: sum(map(len, line.groups))
-        for number, line in hexdump.hex_lines(others, size)
-        if line.order or all(len(group) % 2 == 0 for group in line.groups)
-    }
-    if not is_log and sum(dumped.values()) * 8 > len(sample):
-        return "hex", None
-    if sum(digits for digits in dumped.values() if digits >= 16) < 2 * size:
-        return "log", None
-    return "log", Note(f"line {min(dumped)}: skipped a hex dump in a log; --format hex reads it")
+    return not logs.is_log(sample) and (
+        is_whole or sum(hexdump.digits_by_line(sample, size).values()) * 8 > len(sample)
+    )
 
 
 def read(
@@ -129,14 +117,13 @@ def read(
     if b"\r" in head and b"\n" not in head:
         head, chunks = head.replace(b"\r", b"\n"), (chunk.replace(b"\r", b"\n") for chunk in chunks)
     sample = _undecorated(head[:HEAD_SIZE])
-    if form is None:
-        form, warning = _text_form(sample, is_whole, size)
-        if warning:
-            yield warning
+    is_guessed = form is None
+    if is_guessed:
+        form = "hex" if _is_hex_dump(sample, is_whole, size) else "log"
     blocks = map(_undecorated, _whole_lines(chain([head], chunks), is_log=form == "log"))
     if form == "hex":
         yield from with_byte_order(hexdump.read_hex(blocks, size, order), is_sqe=size == SQE_SIZE)
     elif size == SQE_SIZE:
-        yield from logs.read_log(blocks, sample)
+        yield from logs.read_log(blocks, sample, notes_dump=is_guessed)
     else:
         raise InputError(f"the input is not a hex dump, and a log has no records of {size} bytes")

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from . import enums
 from .conditions import evaluator
 from .found import Found, Item, Note, incomplete
+from .hexdump import digits_by_line
 from .inference import looks_like_a_start, marked_generation
 from .layout import LAYOUTS, SQE_SIZE
 
@@ -31,6 +32,11 @@ _MARKER = re.compile(
 # Ten times slower: for excerpts that have lost their prefixes or their case, and for firmware's dumps.
 _LOOSE_MARKER = re.compile(_MARKER.pattern + rb"|\bword\[\d+\] ?=", re.IGNORECASE)
 _ANY_MARKER = re.compile(_LOOSE_MARKER.pattern + rb"|sqe_type=", re.IGNORECASE)
+
+# Past the start of a log, a hex dump is known by a line that begins with an address or with hex.
+_DUMP_START = re.compile(rb"\n(?=[0-9A-Fa-f](?:[0-9A-Fa-fx:, \t]{23}|x[0-9a-f]+ <))")
+_DUMP_BYTES = 2048
+_MESSAGE_LINE = re.compile(rb"(?m)^.*(?:\[[A-Z]+\]|[Qq][Ee][:\[]).*")
 
 # These are for a message in lower case.
 _RUNTIME_THREAD = re.compile(rb"runtime\((\d{1,20})[^\[]{0,400}\[[^\]]{0,400}\] ?(\d*)")
@@ -221,14 +227,36 @@ def is_log(sample: bytes) -> bool:
     return bool(MESSAGE_START.search(sample) or _LOOSE_MARKER.search(sample))
 
 
-def read_log(blocks: Iterable[bytes], sample: bytes) -> Iterator[Item]:
+def _dump_in(text: bytes, first_line: int) -> list[Note]:
+    dumped = digits_by_line(_MESSAGE_LINE.sub(b"", text) if is_log(text) else text, SQE_SIZE)
+    if sum(digits for digits in dumped.values() if digits >= 16) < 2 * SQE_SIZE:
+        return []
+    return [Note(f"line {first_line + min(dumped) - 1}: skipped a hex dump in a log; --format hex reads it")]
+
+
+def _dump_among(before: bytes, block: bytes, line: int) -> list[Note]:
+    """`block` begins at `line`, and a dump may have begun in the end of the block `before`."""
+    for text, lines_before in ((before + block[:_DUMP_BYTES], before.count(b"\n")), (block, 0)):
+        if hit := _DUMP_START.search(text):
+            first = line - lines_before + text.count(b"\n", 0, hit.end())
+            if notes := _dump_in(text[hit.end() : hit.end() + _DUMP_BYTES], first):
+                return notes
+    return []
+
+
+def read_log(blocks: Iterable[bytes], sample: bytes, notes_dump: bool) -> Iterator[Item]:
     """The SQEs in a log that begins with `sample`, in the order in which they end.
 
-    Each block must end with a whole message.
+    Each block must end with a whole message. With `notes_dump`, the first hex dump in it gets a note.
     """
+    notes, before = _dump_in(sample, 1) if notes_dump else [], b""
+    yield from notes
     is_mangled = any(_LOOSE_MARKER.search(text) and not _MARKER.search(text) for text in sample.splitlines())
     assembler, line, read = _Assembler(), 1, 0
     for block in blocks:
+        if notes_dump and not notes:
+            yield from (notes := _dump_among(before, block, line))
+            before = (before + block[-_DUMP_BYTES:])[-_DUMP_BYTES:]
         has_firmware_dump = block.find(b"TSCH(", 0, 4096) >= 0 and b"word[" in block
         search = (_ANY_MARKER if is_mangled or has_firmware_dump or read < THOROUGH else _MARKER).search
         read += len(block)

@@ -37,7 +37,7 @@ class Advice:
 
     def __str__(self) -> str:
         times = f" ({self.count:,} times)" if self.count > 1 else ""
-        return f"{self.kind}: {self.summary}{times}\n  {self.file}:{self.line}\n  Try: {self.remedy}"
+        return f"{self.kind}: {self.summary}{times}\n  {Location(self.file, self.line)}\n  Try: {self.remedy}"
 
 
 def _last_before(keys: Array, positions: Array, wanted: Array, before: Array) -> Array:

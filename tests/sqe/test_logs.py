@@ -214,6 +214,25 @@ def test_a_hex_dump_in_a_log_is_not_passed_over_in_silence(decode):
     assert decode(lines, "--format", "hex").raws[-1] == V1[1]
 
 
+@pytest.mark.parametrize("lines_before", [1000, 9000, 30_000])
+@pytest.mark.parametrize(
+    "dump",
+    [
+        lambda raw: [raw.hex()],
+        lambda raw: [raw[at : at + 16].hex(" ").upper() for at in range(0, 64, 16)],
+        lambda raw: [f"{at:08x}: {raw[at : at + 16].hex(' ', 2)}" for at in range(0, 64, 16)],
+        lambda raw: [f"{0x7F12_0000 + at:#x}:\t0x{raw[at : at + 8][::-1].hex()}" for at in range(0, 64, 8)],
+    ],
+    ids=["plain", "bytes", "xxd", "gdb"],
+)
+def test_a_hex_dump_far_into_a_log_gets_one_note_too(decode, dump, lines_before):
+    chatter = [plog("SendTask:queue has room"), "1693526400 is a time"] * (lines_before // 2)
+    assert "hex dump" not in decode([*halves(V1[0]), *chatter]).err
+    result = decode([*halves(V1[0]), *chatter, *dump(V1[1]), *chatter, *dump(V1[1])])
+    assert result.raws == [V1[0]]
+    assert re.findall(r"line (\d+): skipped a hex dump", result.err) == [str(3 + lines_before)]
+
+
 def test_a_label_cannot_drive_the_terminal(run):
     assert "\x1b" not in run("decode", data="\n".join(halves(V1[0], "PrintSqe:a\x1b[2Jb"))).out
 
