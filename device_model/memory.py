@@ -79,6 +79,7 @@ class Memory:
     def free(self, buffer: Buffer) -> None:
         """Frees the buffer, and those that were allocated with it."""
         machine = self._machine
+        handle = machine.host_handle()
         offset = buffer - self._base & self._mask
         buffers = self._live.get(offset, ())
         if not any(live is buffer for live in buffers):
@@ -86,7 +87,7 @@ class Memory:
         # As with a collective free, every PE's work ends before any of the memory goes.
         machine.synchronize([live.pe for live in buffers])
         for live in self._live.pop(offset):
-            lib.machine_unmap(machine.host_handle(), caller_site(), live)
+            lib.machine_unmap(handle, caller_site(), live)
             self._used[live.pe] -= live.size
         self._heap.release(offset)
         machine.reporter.raise_errors()

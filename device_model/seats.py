@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from .vector_core import Core
 
 _MOST_KEPT = 1024
+_DEEPEST_KEPT = 150
 
 
 class _Vacant(threading.local):
@@ -27,11 +29,21 @@ class _Vacant(threading.local):
 _vacant = _Vacant()
 
 
+def _stack_is_deep() -> bool:
+    """A greenlet starts at its maker's depth of recursion, and would pass that on to later kernels."""
+    try:
+        sys._getframe(_DEEPEST_KEPT)
+    except ValueError:
+        return False
+    return True
+
+
 class Seat(greenlet):
     """Runs one core's kernel, and then hands the scheduler's next event to the greenlet that took it."""
 
     _job: tuple[Core, Callable[..., object], tuple[Any, ...], int] | None = None
     _in_kernel = False
+    _pool: list[Seat] | None = None
 
     @staticmethod
     def take(core: Core, kernel: Callable[..., object], args: tuple[Any, ...], launch_site: int) -> Seat:
@@ -41,6 +53,7 @@ class Seat(greenlet):
             seat.parent, seat.gr_context = getcurrent(), None
         else:
             seat = Seat(Seat._serve)
+            seat._pool = None if _stack_is_deep() else seats
             seat.switch()  # started by another kernel, its stack would lie on top of that one's
         seat._job = core, kernel, args, launch_site
         return seat
@@ -73,8 +86,8 @@ class Seat(greenlet):
         """Unwinds the kernel if it has not returned."""
         self._job = None
         if not self._in_kernel:
-            if self and len(_vacant.seats) < _MOST_KEPT:
-                _vacant.seats.append(self)
+            if self and self._pool is not None and len(self._pool) < _MOST_KEPT:
+                self._pool.append(self)
         elif self:
             with suppress(Exception):  # clean-up code of a kernel whose core no longer works
                 self.throw()

@@ -51,5 +51,5 @@ class Stream:
         lib.launch_end(self.launches.popleft()[-1])
         running, self.running = self.running, []
         for core in running:
-            core.forget_work()
             self._machine.runner.seats.pop(core.own_turn).vacate()
+            core.forget_work()

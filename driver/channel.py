@@ -40,7 +40,7 @@ class Channel:
         self.send_flag = workspace_address + workspace.send_flag_at(number)
         self.done_flag = workspace_address + workspace.done_flag_at(number)
         self._flag_entry = sqe.copy(gen=self.generation, src=self.send_flag, dst=self.done_flag, length=LINE)
-        self._token = b""
+        self._token = b"\xff" * _TOKEN.size  # never sent
         self._sent_token, self._done_token = self.send_flag + _TOKEN_AT, self.done_flag + _TOKEN_AT
         # `_room` slots are known to be free from `_posted_tail` on.
         self._posted_tail, self._room = -1, 0

@@ -38,6 +38,7 @@ static Span shared_bytes(const Access *a, const Op *earlier, uint64_t address, u
 
 static FindingInfo *conflict(Access *a, int cause, bool harmless, Op *earlier, uint64_t address, uint32_t length)
 {
+    a->by_place = true; /* each further piece of this cell lengthens the finding */
     if (earlier->widening || a->op->widening)
         cause = CAUSE_WIDENED_WRITE, harmless = false;
     else if (cause == CAUSE_RACE && earlier->cached && earlier->info.kind == OP_STORE &&
@@ -124,7 +125,7 @@ static bool writes_same_bytes(Access *a, const uint8_t *others, uint64_t address
         if (memcmp(AT(a->incoming.address + row * a->incoming.stride + column), others + done, part))
             return false;
     }
-    return a->unrepeatable = a->by_value = true;
+    return a->unrepeatable = a->by_place = true;
 }
 
 /* Reports what a write fails to follow. Returns whether it only repeats the present value. */
@@ -219,7 +220,7 @@ static Cell *written(Access *a, Cell *cell, uint64_t address, uint32_t length, b
 
 static Cell *write_rule(Access *a, Cell *cell, uint64_t address, uint32_t length)
 {
-    a->by_value = a->op->widening;
+    a->by_place = a->op->widening;
     if (a->op->widening && cell->write && is_defined(a->region, cell) && !all_bytes_are(AT(address), length, 0))
         conflict(a, CAUSE_WIDENED_WRITE, false, cell->write, address, length);
     return written(a, cell, address, length, judge_write(a, cell, address, length));

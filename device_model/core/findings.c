@@ -2,11 +2,10 @@
 
 static AccessInfo describe(Op *op, Op *other, uint64_t address)
 {
-    Range at = {address, address + 1};
-    bool writes = op->info.target.rows && ranges_meet(span_hull(op->info.target), at);
+    bool writes = span_holds(op->info.target, address);
     if (op->info.kind == OP_VECTOR)
         for (int index = 0; index < op->info.detail; index++)
-            writes |= ranges_meet(span_hull(op->operands.item[index]), at);
+            writes |= span_holds(op->operands.item[index], address);
     bool flushed =
         op->done.tick != NEVER && (!other || view_knows(&other->view, (Epoch){op->issued.lane, op->flushed_at}));
     return (AccessInfo){op->info, writes || op->info.kind == OP_STORE, flushed,

@@ -52,6 +52,7 @@ static Cell *sight_rule(Access *a, Cell *cell, uint64_t address, uint32_t length
     const Cell *seen =
         a->before ? cell_before(a, cell, a->before, address, &bytes) : oldest_alike(a, cell, address, length);
     Op *write = seen->write;
+    a->went_back |= seen != cell;
     Sighting *sighting = &a->op->info.sighting;
     bool stale = is_known(a, a->view, seen, write);
     if (sighting->stale || !stale)
@@ -71,6 +72,16 @@ static Cell *sight_rule(Access *a, Cell *cell, uint64_t address, uint32_t length
     draft_copy(m, cell);
     m->draft.polled = true;
     return draft_commit(m);
+}
+
+/* A block is read at one instant, so what one of its parts has taught can rule out an old value of another. */
+static Cell *resight_rule(Access *a, Cell *cell, uint64_t address, uint32_t length)
+{
+    Op *write = oldest_alike(a, cell, address, length)->write;
+    EACH(seen, a->m->seen)
+        if (*seen == write)
+            return cell;
+    return write ? sight_rule(a, cell, address, length) : cell;
 }
 
 /* A line leaves a cache whole, so a store that is seen brings its core's earlier stores to that line. */
@@ -119,6 +130,10 @@ static Block *flag_rule(Access *a, Block *block, uint64_t base, uint32_t low, ui
     a->m->seen.count = 0;
     Block *sighted = block_rewrite(a, sight_rule, block, base, low, high);
     uint64_t unit = atomic_bytes(a->m, (Range){base + low, base + high});
+    for (size_t seen = 0; a->went_back && !a->before && unit == BLOCK_BYTES && seen < a->m->seen.count;) {
+        seen = a->m->seen.count;
+        block_rewrite(a, resight_rule, sighted, base, low, high);
+    }
     Block *witnessed = block_rewrite(a, witness_rule, sighted, base, ALIGN_DOWN(low, unit), ALIGN_UP(high, unit));
     a->unrepeatable |= a->m->torn.high != 0;
     return witnessed;

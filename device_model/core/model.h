@@ -124,10 +124,11 @@ struct Access {
     const View *filled;     /* when a load's line was fetched */
     Span span, incoming;    /* the bytes accessed and, if known, those being written */
     uint64_t before;        /* a flag read sees memory as it was before this moment; 0 is the present */
+    bool went_back;         /* and it has counted an earlier write as the one seen */
     bool met_undefined;
     Range consulted;        /* the block's bytes on which the rule's outcome depends */
     bool unrepeatable;
-    bool by_value;          /* the latest cell's outcome depends on its bytes */
+    bool by_place;          /* the latest cell's outcome depends on its bytes or address */
     uint32_t verdicts;      /* how many it has left in the machine */
 };
 static void shadow_visit(Access *a, Span span);

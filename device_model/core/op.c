@@ -90,6 +90,12 @@ static inline Range span_hull(Span span)
     return (Range){span.address, span.address + (span.rows - 1) * span.stride + span.length};
 }
 
+static bool span_holds(Span span, uint64_t address)
+{
+    return span.rows && address >= span.address && address < span_hull(span).high &&
+           (span.stride <= span.length || (address - span.address) % span.stride < span.length);
+}
+
 static inline bool ranges_meet(Range a, Range b)
 {
     return a.low < b.high && b.low < a.high;

@@ -123,9 +123,9 @@ static inline Cell *cell_after(Access *a, CellRule *rule, Cell *cell, uint64_t a
     for (uint32_t index = 0; index < MIN(a->verdicts, RECENT); index++)
         if (a->m->verdict[index].cell == cell)
             return a->m->verdict[index].became;
-    a->by_value = false;
+    a->by_place = false;
     Cell *became = rule(a, cell, address, length);
-    if (rule == a->cell_rule && !a->by_value)
+    if (rule == a->cell_rule && !a->by_place)
         a->m->verdict[a->verdicts++ % RECENT] = (Verdict){cell, became};
     return became;
 }
@@ -182,7 +182,7 @@ static Block *block_rewrite(Access *a, CellRule *rule, Block *block, uint64_t ba
 static void consult(Access *a, uint64_t address, uint32_t length)
 {
     uint64_t offset = address % BLOCK_BYTES;
-    a->by_value = true;
+    a->by_place = true;
     a->consulted = (Range){MIN(a->consulted.low, offset), MAX(a->consulted.high, offset + length)};
 }
 
@@ -200,7 +200,7 @@ static inline void change_settle(Machine *m, const Change *change)
     }
 }
 
-/* Nothing is freed during a visit, so it can remember cells and blocks without holding them. */
+/* What a visit meets or makes lasts until here, so it can remember cells and blocks without holding them. */
 static inline void visit_end(Machine *m)
 {
     EACH(block, m->old_blocks)

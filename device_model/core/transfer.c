@@ -58,6 +58,12 @@ static bool is_plain_copy(const Op *op)
     return op->info.source.rows && !op->atomic;
 }
 
+/* Only a DMA's races between equal bytes are excused. */
+static bool may_repeat(const Op *op)
+{
+    return is_plain_copy(op) && op->info.kind != OP_VECTOR;
+}
+
 static void repeat_pattern(uint8_t *out, uint64_t length, const uint8_t *pattern, uint64_t size, uint64_t phase)
 {
     uint64_t filled = MIN(length, size);
@@ -85,7 +91,7 @@ static void move(Machine *m, Core *c, Op *op, Span source, Span target)
             undefined_note(m, op->source, source, target);
         }
     }
-    check_write(m, op->arrival ? op->arrival : op, op->target, target, is_plain_copy(op) ? source : (Span){0});
+    check_write(m, op->arrival ? op->arrival : op, op->target, target, may_repeat(op) ? source : (Span){0});
     if (undefined)
         undefined_pass_on(m, op, op->target);
     for (uint64_t row = 0; row < target.rows && (!op->repeats || op->remaining.count); row++) {
@@ -184,7 +190,7 @@ static void widen(Machine *m, Op *op)
 static void transfer_land(Machine *m, Core *c, Op *op, uint64_t variant)
 {
     Span source = op->info.source, target = op->info.target;
-    if (!op->remaining.count && is_plain_copy(op) && (m->config.check || target.length * target.rows <= BLOCK_BYTES))
+    if (!op->remaining.count && may_repeat(op) && (m->config.check || target.length * target.rows <= BLOCK_BYTES))
         op->repeats = rows_equal(source, target);
     if (c && m->config.remote_write_needs_fence && op->target->info.device != c->device && !op->arrival) {
         op->arrival = op_twin(m, op);

@@ -1,5 +1,6 @@
 """Copies within UB, polls for given bytes, and call sites."""
 
+import contextlib
 import sys
 
 import pytest
@@ -33,6 +34,42 @@ def test_a_copy_within_ub_is_vector_work():
 @pytest.mark.parametrize("seed", range(10))
 def test_only_events_of_pipe_v_order_a_copy_within_ub(wrong, seed):
     assert kinds_of(lambda core: spread(core, **wrong), seed=seed) == ["race"]
+
+
+def test_a_copy_within_ub_races_even_if_it_writes_the_same_bytes():
+    def kernel(core):
+        core.store(core.ub, bytes(128))
+        core.sync("S_V")
+        core.copy(core.ub + 64, core.ub, 64)
+        core.load(core.ub + 64, 4)
+
+    assert kinds_of(kernel) == ["race"]
+
+
+def test_a_copy_between_interleaved_rows_only_reads_its_source():
+    def kernel(core):
+        core.store(core.ub, bytes(256))
+        core.sync("S_V")
+        core.copy(core.ub, core.ub + 32, 32, rows=4, dst_stride=64, src_stride=64)
+        core.store(core.ub + 32, u32(1))
+
+    with pytest.raises(Hazard) as caught, Machine() as machine:
+        machine.launch(kernel)
+    (finding,) = caught.value.findings
+    assert {access.operation: access.writes for access in finding.accesses} == {
+        "vector": False,
+        "store": True,
+    }
+
+
+def test_a_finding_covers_all_of_a_store_that_was_partly_read():
+    def kernel(core, buffer):
+        core.store(buffer, b"x" * 64)
+        core.load(buffer + 16, 4)
+        core.copy(core.ub, buffer, 64)
+
+    with Machine() as machine, pytest.raises(Hazard, match=r"a store to line\[0:64\]"):
+        machine.launch(kernel, machine.malloc(64, name="line", zero=True))
 
 
 def test_undefined_bytes_travel_within_ub():
@@ -84,6 +121,30 @@ def test_a_poll_for_given_bytes_is_fooled_by_an_earlier_round_in_a_lucky_run_too
 
         with pytest.raises(Hazard, match="race"):
             machine.launch(kernel, cores=2)
+
+
+@pytest.mark.parametrize("until", [u32(1) * 2, (u32(1) * 2).__eq__], ids=["bytes", "function"])
+@pytest.mark.parametrize("left_over", [0, 4])
+@pytest.mark.parametrize("lowered_first", [True, False])
+def test_an_old_word_of_a_flag_counts_unless_a_newer_word_rules_it_out(until, left_over, lowered_first):
+    def kernel(core, flags, data):
+        old, other = flags + left_over, flags + 4 - left_over
+        if core.index == 2:
+            core.poll(flags, 8, until)
+            core.load(data, 4)
+        elif core.index == 1 and not lowered_first:
+            copy_out(core, other, u32(1))
+        elif core.index == 0:
+            for address, value in [(old, 0), *[(other, 1)] * lowered_first, (data, 7), (old, 1)]:
+                copy_out(core, address, u32(value))
+
+    for seed in range(40):
+        with Machine(seed=seed) as machine:
+            flags = machine.malloc(8, zero=True)
+            flags.write(u32(1), left_over)
+            with contextlib.suppress(Hazard):
+                machine.launch(kernel, flags, machine.malloc(4, zero=True), cores=3)
+            assert [finding.kind for finding in machine.findings] == ["race"] * (not lowered_first)
 
 
 def test_a_poll_for_bytes_that_never_come_is_a_hang_that_shows_what_came():
