@@ -8,7 +8,7 @@ from collections.abc import Callable
 from operator import index
 from typing import TYPE_CHECKING, Any
 
-from ._core import ffi, lib
+from ._core import lib
 from .actors import BARRIERS, EVENTS, PIPES, Actor
 from .buffers import LocalBuffer, as_bytes
 from .counters import Counters
@@ -27,7 +27,7 @@ core_poll_begin, core_poll_wait, core_poll_value = (
     lib.core_poll_wait,
     lib.core_poll_value,
 )
-core_poll_oldest, core_poll_accept = lib.core_poll_oldest, lib.core_poll_accept
+core_poll_for, core_poll_accept = lib.core_poll_for, lib.core_poll_accept
 
 _BARRIERS = {pipe: number for number, pipe in enumerate(BARRIERS)}
 # Interned, so that a kernel's literal is matched by identity.
@@ -42,7 +42,6 @@ _REFUSALS = {
     lib.REFUSED_NEEDS_GM: "flushes, polls, flag reads and atomic adds work on global memory, not on UB",
     lib.REFUSED_ALIGNMENT: "an atomic add needs an address that is a multiple of its size",
 }
-_NULL = ffi.NULL
 _NEXT_BITS, _NEXT_MASK = 3, 7
 _NEXT_RESUME, _NEXT_FAULT, _NEXT_REFUSED = lib.NEXT_RESUME, lib.NEXT_FAULT, lib.NEXT_REFUSED
 
@@ -248,28 +247,38 @@ class Core:
         for, which is faster. `exact` says that only one value will do, so a write of another that does not
         follow this poll is a race.
         """
-        handle, answer, wanted = self.handle, self._answer, _NULL
-        if isinstance(until, bytes):
-            if len(until) != n:
-                raise ValueError(f"a poll of {n} bytes can never see the {len(until)} bytes given")
-            wanted, until = until, until.__eq__
+        handle = self.handle
+        if isinstance(until, bytes) and len(until) != n:
+            raise ValueError(f"a poll of {n} bytes can never see the {len(until)} bytes given")
         if event := core_poll_begin(handle, self.site or caller_site(), addr, n):
             self.pause(event)  # does not return
         if exact:
             lib.core_poll_exact(handle)
+        if not isinstance(until, bytes):
+            return self._poll_until(n, until)
+        while (event := core_poll_for(handle, until)) < 0:
+            self._until = until.__eq__
+            self.pause(-event)
+        if event:
+            self.pause(event)
+        return until
+
+    def _poll_until(self, n: int, until: Callable[[bytes], Any]) -> bytes:
+        handle, answer = self.handle, self._answer
         try:
+            core_poll_value(handle, 0)
             while not until(seen := answer[:n]):
                 self._until = until
-                if event := core_poll_wait(handle, wanted):
+                if event := core_poll_wait(handle):
                     self.pause(event)
                 core_poll_value(handle, 0)
-            age = core_poll_oldest(handle) if wanted is _NULL else 0  # age 0 is the oldest equal value
+            age = lib.core_poll_ages(handle)
             while age:
+                core_poll_value(handle, age)
                 if until(older := answer[:n]) and (older == seen or self._runner.sees_older(self)):
                     seen = older
                     break
-                if age := age - 1:
-                    core_poll_value(handle, age)
+                age -= 1
         except Exception:
             core_poll_accept(handle, -1)
             raise

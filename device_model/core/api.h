@@ -200,11 +200,12 @@ int core_finish(Core *c);
    Accepting age -1 gives the poll up. */
 int core_poll_begin(Core *c, int64_t site, int64_t address, int64_t length);
 void core_poll_exact(Core *c); /* no other value would do, so it must stay until it has been seen */
-int core_poll_wait(Core *c, const char *wanted); /* if given, other values do not wake it; it must last */
+int core_poll_wait(Core *c);
 int core_poll_ages(Core *c);
-void core_poll_value(Core *c, int age); /* into the port's bytes, where a poll begins with age 0 */
-int core_poll_oldest(Core *c);          /* the greatest age, with its value */
+void core_poll_value(Core *c, int age); /* into the port's bytes */
 int core_poll_accept(Core *c, int age);
+/* All the rest of a poll for these bytes, which must last. While it has to wait, it returns minus the event. */
+int core_poll_for(Core *c, const char *wanted);
 
 /* For native kernels. */
 enum { PEEK_UNREACHABLE = 1, PEEK_UNCACHEABLE = 2, PEEK_CACHED = 4 };

@@ -44,5 +44,5 @@ builder.set_source(
     f'{SHORT_CALLS}{generated_declarations()}\n#include "unit.c"\n{HANDLES_AS_INTEGERS}',
     include_dirs=[str(HERE)],
     libraries=["m"],
-    extra_compile_args=["-std=gnu11", "-O3", "-fno-strict-aliasing", "-fno-semantic-interposition"],
+    extra_compile_args=["-std=gnu11", "-O3", "-fno-strict-aliasing", "-fvisibility=hidden", "-fno-plt"],
 )

@@ -225,7 +225,7 @@ int core_poll_begin(Core *c, int64_t site, int64_t address, int64_t length)
     c->counters.polls++;
     cache_land_range(c, span_hull(op->info.source));
     c->poll = op;
-    core_poll_value(c, 0);
+    c->wanted = NULL;
     return NEXT_CONTINUE;
 }
 
@@ -244,10 +244,9 @@ void core_poll_value(Core *c, int age)
         memcpy(c->m->port.bytes, AT(span.address), span.length);
 }
 
-int core_poll_wait(Core *c, const char *wanted)
+int core_poll_wait(Core *c)
 {
     spin_forget(c);
-    c->wanted = wanted;
     watch_add(c, c->poll->source, span_hull(c->poll->info.source));
     c->waiting = op_hold(c->poll);
     c->spin.parked = true;
@@ -258,14 +257,6 @@ int core_poll_wait(Core *c, const char *wanted)
 int core_poll_ages(Core *c)
 {
     return c->poll ? flag_ages(c, c->poll) : 0;
-}
-
-int core_poll_oldest(Core *c)
-{
-    int age = core_poll_ages(c);
-    if (age)
-        core_poll_value(c, age);
-    return age;
 }
 
 static void poll_acquire(Core *c, int age)
@@ -287,6 +278,19 @@ int core_poll_accept(Core *c, int age)
     }
     poll_acquire(c, age);
     return conclude(c, op);
+}
+
+int core_poll_for(Core *c, const char *wanted)
+{
+    c->wanted = wanted;
+    for (;;) {
+        memory_read(c->m, c->poll, c->poll->source, c->poll->info.source);
+        if (holds_wanted(c))
+            return core_poll_accept(c, 0);
+        int next = core_poll_wait(c);
+        if (next)
+            return -next;
+    }
 }
 
 uint64_t core_ub(Core *c)

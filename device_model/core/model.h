@@ -287,7 +287,7 @@ struct Core {
     Task task[LANE_EVICT + 1];
     Pipe pipe[PIPES];
     Op *waiting, *poll;
-    const char *wanted; /* by the poll that it waits in, if Python has said */
+    const char *wanted; /* by that poll, if only these bytes end it */
     bool active, arrived, polling;
     int32_t ub_stores; /* made so far; `view` counts only those that the pipes are sure to see */
     Cache cache;

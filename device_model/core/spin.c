@@ -50,10 +50,14 @@ static void spin_disturb(Core *c)
         unpark(c);
 }
 
+static bool holds_wanted(const Core *c)
+{
+    return !memcmp(AT(c->poll->info.source.address), c->wanted, c->poll->info.source.length);
+}
+
 static bool awaits_other_bytes(const Core *c)
 {
-    return c->poll && c->waiting == c->poll && c->wanted &&
-           memcmp(AT(c->poll->info.source.address), c->wanted, c->poll->info.source.length);
+    return c->poll && c->waiting == c->poll && c->wanted && !holds_wanted(c);
 }
 
 static void watchers_wake(Machine *m, Op *op, Region *region, Range range)
