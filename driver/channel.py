@@ -15,8 +15,8 @@ _HEADER = sqe.LAYOUTS["header_v1"]  # v2 keeps its stream id and task id in the 
 _IDS_AT, _IDS_END = _HEADER.field("rt_streamid").bit_offset // 8, _HEADER.field("task_id").end // 8
 _number = struct.Struct(f"<{_IDS_AT}sHH{_SQE_SIZE - _IDS_END}s").pack
 _AFTER_IDS = slice(_IDS_END, None)
-_TOKEN = struct.Struct("<Q")
-_pack_word, _unpack_word, _pack_token, _unpack_token = WORD.pack, WORD.unpack, _TOKEN.pack, _TOKEN.unpack
+_TOKEN = struct.Struct("<II")  # the core, since each counts by itself within a launch, and its count
+_pack_word, _unpack_word, _pack_token = WORD.pack, WORD.unpack, _TOKEN.pack
 _TOKEN_AT = 8  # SHMEM's quiet uses the first word of the same line, and expects to find it 0
 
 
@@ -40,7 +40,7 @@ class Channel:
         self.send_flag = workspace_address + workspace.send_flag_at(number)
         self.done_flag = workspace_address + workspace.done_flag_at(number)
         self._flag_entry = sqe.copy(gen=self.generation, src=self.send_flag, dst=self.done_flag, length=LINE)
-        self._token = b"\xff" * _TOKEN.size  # never sent
+        self._quiets, self._token = 0, b"\xff" * _TOKEN.size  # which is never sent
         self._sent_token, self._done_token = self.send_flag + _TOKEN_AT, self.done_flag + _TOKEN_AT
         # `_room` slots are known to be free from `_posted_tail` on.
         self._posted_tail, self._room = -1, 0
@@ -122,12 +122,13 @@ class Channel:
     def post_flag(self) -> None:
         """Posts a copy of a new token to the done flag, which the engine makes after all earlier ones."""
         core, address = self._core, self._sent_token
-        self._token = _pack_token(_unpack_token(core.load(address, 8))[0] + 1)
+        self._quiets = (self._quiets or _TOKEN.unpack(core.load(address, 8))[1]) + 1
+        self._token = _pack_token(core.actor_id, self._quiets)
         core.store(address, self._token)
         core.dcci(address)  # the engine reads memory; the post's barrier completes this flush too
         self.post((self._flag_entry,))
 
     def await_flag(self) -> None:
-        """A token is never used twice, so the flag needs no clearing and a late one fools nobody."""
+        """No token equals the one before it, so the flag needs no clearing."""
         self._core.poll(self._done_token, 8, self._token)
         self._unquieted.discard(self.number)

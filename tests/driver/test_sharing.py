@@ -77,3 +77,24 @@ def test_numpy_values_count_by_their_bytes_and_floats_are_refused():
     with driver.open(pes=1) as world:
         world.launch(kernel, words := world.malloc(8, zero=True))
         assert words[0].array(np.int32).tolist() == [-1, 7]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_cores_that_take_turns_on_a_channel_never_mistake_each_others_quiet(seed):
+    rounds = 6
+    with driver.open(seed=seed) as world:
+        src, dst = world.malloc(64 * 2 * rounds), world.malloc(64 * 2 * rounds)
+        src[0].write(b"".join(bytes([1 + piece]) * 64 for piece in range(2 * rounds)))
+
+        def kernel(core, first):
+            sdma = world.sdma(core, channel=0) if core.index else world.sdma(core)
+            for piece in range(first, first + rounds):
+                if piece % 2 == core.index:
+                    sdma.put_nbi(dst + 64 * piece, src + 64 * piece, 64, pe=0)
+                    sdma.quiet()
+                    assert core.load(dst + 64 * piece, 1) == bytes([1 + piece])
+                core.sync_all()
+
+        for first in (0, rounds):
+            world.launch(kernel, first, cores=2, pes=[0])
+        assert world.findings == []
