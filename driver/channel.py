@@ -15,7 +15,7 @@ _HEADER = sqe.LAYOUTS["header_v1"]  # v2 keeps its stream id and task id in the 
 _IDS_AT, _IDS_END = _HEADER.field("rt_streamid").bit_offset // 8, _HEADER.field("task_id").end // 8
 _number = struct.Struct(f"<{_IDS_AT}sHH{_SQE_SIZE - _IDS_END}s").pack
 _AFTER_IDS = slice(_IDS_END, None)
-_TOKEN = struct.Struct("<II")  # the core, since each counts by itself within a launch, and its count
+_TOKEN = struct.Struct("<II")  # a count, and the core, since each counts by itself within a launch
 _pack_word, _unpack_word, _pack_token = WORD.pack, WORD.unpack, _TOKEN.pack
 _TOKEN_AT = 8  # SHMEM's quiet uses the first word of the same line, and expects to find it 0
 
@@ -122,8 +122,8 @@ class Channel:
     def post_flag(self) -> None:
         """Posts a copy of a new token to the done flag, which the engine makes after all earlier ones."""
         core, address = self._core, self._sent_token
-        self._quiets = (self._quiets or _TOKEN.unpack(core.load(address, 8))[1]) + 1
-        self._token = _pack_token(core.actor_id, self._quiets)
+        self._quiets = (self._quiets or _TOKEN.unpack(core.load(address, 8))[0]) + 1
+        self._token = _pack_token(self._quiets, core.actor_id)
         core.store(address, self._token)
         core.dcci(address)  # the engine reads memory; the post's barrier completes this flush too
         self.post((self._flag_entry,))
