@@ -1,6 +1,6 @@
 """Schedulers that search: fixed extremes, PCT and random walks.
 
-They draw only through `Random.random`, the one method whose sequence Python keeps across versions.
+In Python they draw only through `Random.random`, the one method whose sequence is kept across versions.
 """
 
 from collections.abc import Callable
