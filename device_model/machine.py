@@ -82,8 +82,7 @@ class Machine:
         self._port = lib.machine_port(self._handle)
         self.services: dict[str, Any] = {}
         """What the layers above keep with this machine, such as the driver's workspace."""
-        self.faults = Faults(self)
-        self.runner, self.reporter = Runner(self), Reporter(self)
+        self.faults, self.runner, self.reporter = Faults(self), Runner(self), Reporter(self)
         self._recording: Recording | None = None
         if trace:
             from .timeline import recording  # only a traced run loads it
@@ -109,12 +108,12 @@ class Machine:
 
     @property
     def port(self) -> Any:
-        return (self._handle or self.handle) and self._port
+        return self.handle and self._port
 
     def host_handle(self) -> Any:
         if self.runner.running:
             raise RuntimeError("this is a host call; a kernel reaches memory only through its core")
-        return self._handle or self.handle
+        return self.handle
 
     def checked_pe(self, pe: int) -> int:
         if not 0 <= operator.index(pe) < self.devices:

@@ -43,9 +43,6 @@ class Profile:
     min_sdma_bytes: int = 1
     """The same for an SDMA copy. Some sources say 64."""
 
-    def __hash__(self) -> int:
-        return hash((self.name, self.sq_depth))  # each machine looks up several tables by its profile
-
     def __post_init__(self) -> None:
         if self.generation not in ("v1", "v2"):
             raise ValueError(f"generation must be 'v1' or 'v2', not {self.generation!r}")

@@ -62,8 +62,7 @@ class Reporter:
 
     def findings(self) -> list[Finding]:
         self._refresh()
-        ranked = self._from_core + self._added
-        return list(map(self.reword, _merged(ranked))) if ranked else []
+        return list(map(self.reword, _merged(self._from_core + self._added)))
 
     def raise_errors(self, symptom: Exception | None = None) -> None:
         """Raises the errors that are new, or have happened again, since the last time."""

@@ -49,7 +49,6 @@ class Runner:
         self.hub = getcurrent()
         self.running = False
         self.scheduler: Scheduler | None = None
-        self._lost = machine.faults.lost
         self._handle, self._ready = machine.handle, machine.memory.arena.ready
 
     def stream(self, pe: int, number: int) -> Stream:
@@ -60,7 +59,7 @@ class Runner:
 
     def busy(self, streams: Iterable[Stream]) -> bool:
         for stream in streams:  # noqa: SIM110 - any() takes three times as long
-            if stream.launches and stream.pe not in self._lost:
+            if stream.launches and stream.pe not in self._machine.faults.lost:
                 return True
         return False
 

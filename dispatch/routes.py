@@ -84,7 +84,9 @@ class RouteTable:
             return []
         tokens = range(run.start // width, (run.stop - 1) // width + 1)
         earlier, nowhere = [*self.counts(tokens.start), 0], job.topology.targets
-        weights: Iterable[int | None] = (slots.start == 0 and self.weights(tokens)) or repeat(None)
+        weighted = job.weighted and slots.start == 0
+        weights: Iterable[int | None] = self.weights(tokens) if weighted else repeat(None)
+        # Each token's row of the table, without the slots that other senders serve.
         row = f"<{2 * slots.start}x{width}h{2 * (job.slots - slots.stop)}x"
         targets = list(chain.from_iterable(struct.iter_unpack(row, self._load(tokens))))
         skipped, routes = run.start % width, []

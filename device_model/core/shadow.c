@@ -64,7 +64,7 @@ static void draft_begin(Machine *m, const Cell *cell)
 
 static inline void draft_mark(Machine *m, Mark mark)
 {
-    PUSH(m, m->draft_marks, ((Mark){mark.op, mark.by, mark.kind}));
+    PUSH(m, m->draft_marks, mark);
 }
 
 static void draft_copy(Machine *m, const Cell *cell)
